@@ -1,0 +1,15 @@
+"""Fused GPU and CPU kernels for element-wise recurrences in JAX.
+
+Flax layers are in `jax_ext.nnx`.
+"""
+
+from importlib import metadata as _metadata
+
+from jax_ext._indrnn import indrnn
+from jax_ext._registration import register_targets as _register_targets
+from jax_ext._segments import segment_ids_from_offsets
+
+__all__ = ["indrnn", "segment_ids_from_offsets"]
+__version__ = _metadata.version("jax_ext")
+
+_register_targets()

@@ -1,0 +1,121 @@
+"""Argument checks. Each error names the argument, what was expected and what came."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Shape = tuple[int, ...]
+Implementation = Literal["kernel", "xla"] | None
+
+FLOAT_DTYPES = tuple(map(np.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
+_FLOAT_NAMES = "float32, bfloat16, float16 or float64"
+
+
+def array(name: str, value: Any) -> Array:
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        return jnp.asarray(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(f"{name} must be a numeric array, got {value!r:.80}") from error
+
+
+def real_array(name: str, value: Any) -> Array:
+    result = array(name, value)
+    if not (result.dtype in FLOAT_DTYPES or _is_integer(result) or result.dtype == bool):
+        raise TypeError(f"{name} must have dtype {_FLOAT_NAMES}, got {result.dtype}")
+    return result
+
+
+def mask_array(name: str, value: Any) -> Array:
+    result = array(name, float(value) if type(value) is int else value)
+    if not (result.dtype in FLOAT_DTYPES or result.dtype == bool):
+        raise TypeError(f"{name} must have dtype bool, {_FLOAT_NAMES}, got {result.dtype}")
+    return result
+
+
+def bool_array(name: str, value: Any) -> Array:
+    result = array(name, value)
+    if result.dtype != bool:
+        raise TypeError(f"{name} must have dtype bool, got {result.dtype}")
+    return result
+
+
+def integer_array(name: str, value: Any, *, saturate: bool = False) -> Array:
+    """Host integers that JAX would wrap around are refused, or saturated where that is harmless."""
+    if isinstance(value, np.ndarray | np.generic) and _is_integer(value):
+        limits = jnp.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
+        clipped = np.clip(value, limits.min, limits.max)
+        if not saturate and np.any(clipped != value):
+            raise ValueError(
+                f"{name} must fit in {limits.dtype} unless jax_enable_x64 is on, "
+                f"got values from {value.min()} to {value.max()}"
+            )
+        value = clipped
+    result = array(name, value)
+    if not _is_integer(result):
+        raise TypeError(f"{name} must have an integer dtype, got {result.dtype}")
+    return result
+
+
+def _is_integer(value: Array | np.ndarray | np.generic) -> bool:
+    return jnp.issubdtype(value.dtype, jnp.integer)
+
+
+def shape(name: str, value: Array, expected: Shape, meaning: str) -> None:
+    if value.shape != expected:
+        raise ValueError(f"{name} must have shape {expected} ({meaning}), got {value.shape}")
+
+
+def broadcasts(name: str, value: Array, target: Shape, meaning: str) -> None:
+    sizes = zip(reversed(value.shape), reversed(target), strict=False)
+    if value.ndim > len(target) or any(size not in (1, full) for size, full in sizes):
+        raise ValueError(f"{name} must broadcast to {target} ({meaning}), got shape {value.shape}")
+
+
+def choice(name: str, value: Any, options: Collection[str | None]) -> None:
+    if not (isinstance(value, str | None) and value in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+
+
+def implementation(value: Any) -> None:
+    choice("implementation", value, (None, "kernel", "xla"))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be a static bool, got {value!r}")
+    return bool(value)
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, Array | np.ndarray) and not isinstance(value, jax.core.Tracer):
+        value = value.item() if value.ndim == 0 else value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a static number, got {value!r}")
+    return float(value)
+
+
+def bound(name: str, value: Any) -> float | None:
+    """A limit above 0, or `None` for no limit."""
+    if value is None:
+        return None
+    limit = number(name, value)
+    if not 0 < limit <= math.inf:
+        raise ValueError(f"{name} must be above 0, or None for no limit, got {value!r}")
+    return limit
+
+
+def size(name: str, value: Any) -> int:
+    if not jax.export.is_symbolic_dim(value):
+        if isinstance(value, bool) or not isinstance(value, int | np.integer):
+            raise TypeError(f"{name} must be a static integer, got {value!r}")
+        if value < 0:
+            raise ValueError(f"{name} must not be negative, got {value}")
+    return value

@@ -1,0 +1,84 @@
+"""What the scan machinery asks of a recurrence, and the description of one pass."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+from jax import Array
+
+from jax_ext._checks import Shape
+
+Step = Mapping[str, Array]
+"""A cell's inputs at one step, its parameters and its `"mask"`, all in the state's dtype."""
+
+Arrays = dict[str, Array]
+"""A pass's operands or results, by the names in docs/ffi.md. All have the output's rank."""
+
+
+class Cell(Protocol):
+    """One step of a recurrence, in plain JAX. Cells are static arguments, so they must hash."""
+
+    @property
+    def name(self) -> str:
+        """The cell's name in the native library."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The operands that have a value at each step."""
+
+    @property
+    def params(self) -> tuple[str, ...]:
+        """The operands that have one value for each channel."""
+
+    @property
+    def backward_reads_inputs(self) -> bool:
+        """Whether `pull_back` needs the inputs as well as the states."""
+
+    def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
+        """The next state, and the step's output."""
+
+    def pull_back(
+        self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
+    ) -> tuple[Array, Step]:
+        """The cotangents of the previous state, and of the inputs and parameters."""
+
+
+def cotangent(name: str) -> str:
+    return f"d_{name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """The static half of a forward or backward call."""
+
+    cell: Cell
+    time_axis: int
+    reverse: bool
+    data_dtype: np.dtype
+    state_dtype: np.dtype
+    results: tuple[str, ...]
+    kernel_only: bool
+    """Whether a platform without our kernels is an error."""
+    backward: bool = False
+    group_axes: tuple[int, ...] = ()
+    """The batch axes that parameter gradients keep. They are summed over the others."""
+
+    def is_param_gradient(self, result: str) -> bool:
+        return result in map(cotangent, self.cell.params)
+
+    def result_axes(self, result: str, rank: int) -> set[int]:
+        """The axes on which a result has the output's size. It has size 1 on the others."""
+        if self.is_param_gradient(result):
+            return {*self.group_axes, rank - 1}
+        if result in ("final_carry", "d_initial_carry"):
+            return set(range(rank)) - {self.time_axis}
+        return set(range(rank))
+
+    def result_shape(self, result: str, shape: Shape) -> Shape:
+        axes = self.result_axes(result, len(shape))
+        return tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+
+    def result_dtype(self, result: str) -> np.dtype:
+        is_data = result in ("output", *map(cotangent, self.cell.inputs))
+        return self.data_dtype if is_data else self.state_dtype

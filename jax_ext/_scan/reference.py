@@ -1,0 +1,105 @@
+"""Both passes in plain JAX, with the kernels' operands and results.
+
+The forward pass is `implementation="xla"`. Both stand in for the kernels on other platforms, and
+give them their higher derivatives.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_ext._checks import Shape
+from jax_ext._scan.cell import Arrays, Pass, cotangent
+from jax_ext._sequence import StepFlag, previous_step
+
+
+def run(spec: Pass, operands: Arrays) -> Arrays:
+    shape = lax.broadcast_shapes(*(operand.shape for operand in operands.values()))
+    results = (_backward if spec.backward else _forward)(spec, operands, shape)
+    return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
+
+
+def _forward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
+    def advance(state: Array, step: Arrays) -> tuple[Array, Arrays]:
+        previous = _unless(step, StepFlag.FROM_NOTHING, _unless(step, StepFlag.PADDING, state))
+        state, output = spec.cell.advance(step, previous)
+        return state, {"output": output, "states": state}
+
+    carry, results = _sweep(spec, advance, operands, "initial_carry", shape, spec.reverse)
+    return {**results, "final_carry": carry}
+
+
+def _backward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
+    def pull_back(d_state: Array, step: Arrays) -> tuple[Array, Arrays]:
+        d_previous, gradients = spec.cell.pull_back(
+            step,
+            step["previous"],
+            step["states"],
+            _unless(step, StepFlag.PADDING, d_state),
+            step["d_output"],
+        )
+        named = {cotangent(name): gradient for name, gradient in gradients.items()}
+        return _unless(step, StepFlag.FROM_NOTHING, d_previous), named
+
+    operands = {**operands, "previous": _previous_states(spec, operands, shape)}
+    d_carry, results = _sweep(spec, pull_back, operands, "d_final_carry", shape, not spec.reverse)
+    for name in filter(spec.is_param_gradient, spec.results):
+        summed = set(range(len(shape))) - spec.result_axes(name, len(shape))
+        results[name] = results[name].sum(tuple(summed), keepdims=True)
+    return {**results, "d_initial_carry": d_carry}
+
+
+def _previous_states(spec: Pass, operands: Arrays, shape: Shape) -> Array:
+    states = jnp.broadcast_to(operands["states"].astype(spec.state_dtype), shape)
+    if shape[spec.time_axis] == 0:
+        return states
+    previous = previous_step(states, spec.time_axis, spec.reverse)
+    if "initial_carry" in operands:
+        if "flags" in operands:
+            from_carry = StepFlag.FROM_CARRY.marks(operands["flags"])
+        else:
+            from_carry = ~previous_step(jnp.ones(shape, bool), spec.time_axis, spec.reverse)
+        previous = jnp.where(from_carry, operands["initial_carry"], previous)
+    return _unless(operands, StepFlag.FROM_NOTHING, previous)
+
+
+def _sweep(
+    spec: Pass,
+    body: Callable[[Array, Arrays], tuple[Array, Arrays]],
+    operands: Arrays,
+    start: str,
+    shape: Shape,
+    reverse: bool,
+) -> tuple[Array, Arrays]:
+    """Scans `body` from the operand called `start`, and keeps padding from having any effect."""
+    axis = spec.time_axis
+    if "mask" in operands and operands["mask"].dtype == bool:
+        # XLA would turn a product with a bool into a select, which swallows NaNs.
+        operands = {**operands, "mask": lax.optimization_barrier(operands["mask"].astype("uint8"))}
+    per_step = {name: jnp.moveaxis(operand, axis, 0) for name, operand in operands.items()}
+    fixed = {name: per_step.pop(name)[0] for name, x in [*per_step.items()] if x.shape[0] == 1}
+
+    def step_once(state: Array, sliced: Arrays) -> tuple[Array, Arrays]:
+        step = {**fixed, **sliced}
+        for name in step.keys() - {"flags"}:
+            # Selected away before any arithmetic, or a NaN in it would reach the gradients.
+            step[name] = _unless(step, StepFlag.PADDING, step[name].astype(spec.state_dtype))
+        next_state, results = body(state, step)
+        results = {name: _unless(step, StepFlag.PADDING, value) for name, value in results.items()}
+        return _unless(step, StepFlag.PADDING, next_state, state), results
+
+    # Shaped by every operand, so that the state is sharded and varies as they do.
+    carry_shape = shape[:axis] + shape[axis + 1 :]
+    state = jnp.broadcast_to(fixed.get(start, jnp.zeros((), spec.state_dtype)), carry_shape)
+    for operand in operands.values():
+        state = state + jnp.zeros_like(operand, spec.state_dtype).sum(axis)
+    state, results = lax.scan(step_once, state, per_step, length=shape[axis], reverse=reverse)
+    results = {name: jnp.moveaxis(value, 0, axis) for name, value in results.items()}
+    return jnp.expand_dims(state, axis), results
+
+
+def _unless(step: Arrays, flag: StepFlag, value: Array, otherwise: Array | int = 0) -> Array:
+    if "flags" not in step:
+        return value
+    return jnp.where(flag.marks(step["flags"]), otherwise, value)

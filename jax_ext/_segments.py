@@ -1,0 +1,49 @@
+"""Segment ids for packed sequences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ext import _checks
+
+
+def segment_ids_from_offsets(offsets: ArrayLike, total_length: int) -> Array:
+    """Turns the offsets of packed sequences into `segment_ids`.
+
+    Args:
+        offsets: Integers `[N + 1]` that never decrease: where each sequence starts, then where the
+            last one ends. This is Paddle's LoD, or `cu_seqlens`. Sequences may be empty. Traced
+            offsets cannot be checked for order.
+        total_length: The static number of steps in the packed row.
+
+    Returns:
+        int32 `[total_length]`: the index of each step's sequence, or -1 (padding) for a step before
+        the first offset, or at or past the last.
+
+    Example:
+        >>> segment_ids_from_offsets([0, 2, 2, 5], 6).tolist()
+        [0, 0, 2, 2, 2, -1]
+    """
+    total_length = _checks.size("total_length", total_length)
+    with jax.ensure_compile_time_eval():
+        edges = _checks.integer_array("offsets", offsets, saturate=True)
+    if edges.ndim != 1 or edges.shape[0] == 0:
+        raise ValueError(f"offsets must have shape [N + 1] for N sequences, got {edges.shape}")
+    if not isinstance(edges, jax.core.Tracer):
+        known = np.asarray(edges)
+        if known[0] < 0 or np.any(known[1:] < known[:-1]):
+            raise ValueError(f"offsets must not be negative or decrease, got {known}")
+
+    edges = as_positions(edges)
+    steps = jnp.arange(total_length, dtype=edges.dtype)
+    ids = jnp.searchsorted(edges, steps, side="right").astype(jnp.int32) - 1
+    return jnp.where(steps < edges[-1], ids, -1)
+
+
+def as_positions(integers: Array) -> Array:
+    """Converts to JAX's default integer, saturating where a plain cast would wrap around."""
+    position = jax.dtypes.canonicalize_dtype(np.int64)
+    largest = min(jnp.iinfo(integers.dtype).max, jnp.iinfo(position).max)
+    return jnp.minimum(integers, np.asarray(largest, integers.dtype)).astype(position)

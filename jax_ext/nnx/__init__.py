@@ -1,0 +1,11 @@
+"""Flax NNX layers over the ops of `jax_ext`."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("flax") is None:
+    raise ModuleNotFoundError("jax_ext.nnx needs Flax: pip install flax", name="flax")
+
+from jax_ext.nnx._bidirectional import Bidirectional
+from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
+
+__all__ = ["Bidirectional", "IndRNN", "IndRNNRecurrence"]

@@ -1,0 +1,98 @@
+"""Two recurrent layers, one for each direction."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ext import _checks
+from jax_ext._checks import Shape
+
+
+def _concatenate(forward: Array, backward: Array) -> Array:
+    return jnp.concatenate([forward, backward], axis=-1)
+
+
+class Bidirectional(nnx.Module):
+    """`flax.nnx.Bidirectional` that also passes `segment_ids` and `reset_carry` on.
+
+    Args:
+        forward_rnn: The layer that reads each sequence from its start.
+        backward_rnn: The layer that reads it from its end.
+        merge_fn: Joins their outputs, both in the order of the inputs. Concatenates by default.
+        time_major, return_carry: Defaults for a call.
+        rngs: Accepted as Flax's wrapper accepts it, and unused: our layers draw no carries.
+    """
+
+    def __init__(
+        self,
+        forward_rnn: Callable[..., Any],
+        backward_rnn: Callable[..., Any],
+        *,
+        merge_fn: Callable[[Array, Array], Array] = _concatenate,
+        time_major: bool = False,
+        return_carry: bool = False,
+        rngs: nnx.Rngs | nnx.RngStream | bool = True,
+    ) -> None:
+        self.forward_rnn: Any = forward_rnn
+        self.backward_rnn: Any = backward_rnn
+        self.merge_fn = merge_fn
+        self.time_major = _checks.flag("time_major", time_major)
+        self.return_carry = _checks.flag("return_carry", return_carry)
+
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> tuple[Any, Any]:
+        """A zero carry for each direction. As in Flax, `input_shape` has no time axis."""
+        return (
+            self.forward_rnn.initialize_carry(input_shape, rngs),
+            self.backward_rnn.initialize_carry(input_shape, rngs),
+        )
+
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        *,
+        initial_carry: tuple[Any, Any] | None = None,
+        seq_lengths: ArrayLike | None = None,
+        segment_ids: ArrayLike | None = None,
+        reset_carry: ArrayLike | None = None,
+        return_carry: bool | None = None,
+        time_major: bool | None = None,
+        reverse: bool | None = None,
+        keep_order: bool | None = None,
+        rngs: nnx.Rngs | nnx.RngStream | None = None,
+    ) -> Any:
+        """Runs both layers. Carries are `(forward, backward)`.
+
+        As in Flax, `reverse` and `keep_order` have no effect.
+        """
+        if initial_carry is None:
+            initial_carry = (None, None)
+        if not isinstance(initial_carry, tuple | list) or len(initial_carry) != 2:
+            raise TypeError(
+                f"initial_carry must be a pair (forward, backward), got {initial_carry!r:.80}"
+            )
+        if return_carry is None:
+            return_carry = self.return_carry
+        # Left out when unused, so that Flax's own layers fit here too.
+        packing = {"segment_ids": segment_ids, "reset_carry": reset_carry}
+        options = {name: value for name, value in packing.items() if value is not None} | {
+            "seq_lengths": seq_lengths,
+            "time_major": self.time_major if time_major is None else time_major,
+            "return_carry": True,
+            "keep_order": True,
+            "rngs": rngs,
+        }
+        forward_carry, forward = self.forward_rnn(
+            inputs, initial_carry=initial_carry[0], reverse=False, **options
+        )
+        backward_carry, backward = self.backward_rnn(
+            inputs, initial_carry=initial_carry[1], reverse=True, **options
+        )
+        outputs = jax.tree.map(self.merge_fn, forward, backward)
+        if _checks.flag("return_carry", return_carry):
+            return (forward_carry, backward_carry), outputs
+        return outputs

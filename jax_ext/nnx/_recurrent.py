@@ -1,0 +1,112 @@
+"""The calling convention of `flax.nnx.RNN`, for every recurrent layer."""
+
+import abc
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ext import _checks
+from jax_ext._checks import Implementation, Shape
+from jax_ext._sequence import Sequences
+
+
+class RecurrentLayer(nnx.Module, abc.ABC):
+    """Handles defaults, padding and output order. A subclass supplies `_scan`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        *,
+        time_major: bool,
+        return_carry: bool,
+        reverse: bool,
+        keep_order: bool,
+        implementation: Implementation,
+    ) -> None:
+        _checks.implementation(implementation)
+        self.in_features = in_features
+        self.time_major = _checks.flag("time_major", time_major)
+        self.return_carry = _checks.flag("return_carry", return_carry)
+        self.reverse = _checks.flag("reverse", reverse)
+        self.keep_order = _checks.flag("keep_order", keep_order)
+        self.implementation = implementation
+
+    @abc.abstractmethod
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
+        """A zero carry, as a call returns it. As in Flax, `input_shape` has no time axis."""
+
+    @abc.abstractmethod
+    def _scan(self, inputs: Array, sequences: Sequences, **options: Any) -> tuple[Any, Array]:
+        """Returns `(carry, outputs)`. `options` are the keywords for the op."""
+
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        *,
+        initial_carry: Any = None,
+        seq_lengths: ArrayLike | None = None,
+        segment_ids: ArrayLike | None = None,
+        reset_carry: ArrayLike | None = None,
+        return_carry: bool | None = None,
+        time_major: bool | None = None,
+        reverse: bool | None = None,
+        keep_order: bool | None = None,
+        rngs: nnx.Rngs | nnx.RngStream | None = None,
+    ) -> Any:
+        """Runs the layer over `[..., T, in_features]`.
+
+        The keywords mean what they do for `jax_ext.indrnn`. A flag left at `None` takes the
+        constructor's value. Two more come from `flax.nnx.RNN`:
+
+        Args:
+            keep_order: With `reverse`, whether outputs are in the order of the inputs. If not,
+                each row's valid steps are flipped, which `segment_ids` does not allow.
+            rngs: Unused. Flax's wrappers pass a fixed stream here to draw carries from. Masks come
+                from the layer's own `dropout` stream.
+        """
+
+        def flag(name: str, value: bool | None) -> bool:
+            return _checks.flag(name, getattr(self, name) if value is None else value)
+
+        inputs = _checks.real_array("inputs", inputs)
+        options: dict[str, Any] = {
+            "seq_lengths": seq_lengths,
+            "segment_ids": segment_ids,
+            "time_major": flag("time_major", time_major),
+            "reverse": flag("reverse", reverse),
+        }
+        sequences = Sequences.checked("inputs", inputs.shape, **options)
+        self._check_features("inputs", inputs.shape)
+        flips = not flag("keep_order", keep_order) and sequences.reverse
+        if flips and segment_ids is not None:
+            raise ValueError(
+                "reverse=True with segment_ids needs keep_order=True, got keep_order=False: "
+                "flipped outputs would no longer line up with the ids"
+            )
+
+        carry, outputs = self._scan(
+            inputs,
+            sequences,
+            initial_carry=initial_carry,
+            reset_carry=reset_carry,
+            implementation=self.implementation,
+            **options,
+        )
+        if flips:
+            outputs = sequences.flip_valid_steps(outputs)
+        return (carry, outputs) if flag("return_carry", return_carry) else outputs
+
+    def _check_features(self, name: str, shape: Shape) -> None:
+        if tuple(shape[-1:]) != (self.in_features,):
+            raise ValueError(
+                f"{name} must have {self.in_features} features on its last axis, got shape {shape}"
+            )
+
+
+def without_padding(inputs: Array, sequences: Sequences) -> Array:
+    """Zeroes padding, so that a NaN in it cannot reach a projection's gradient."""
+    valid = sequences.valid()
+    return inputs if valid is None else jnp.where(valid, inputs, jnp.zeros((), inputs.dtype))

@@ -1,0 +1,92 @@
+// Element types, packs of them, and the arithmetic that cells share.
+#pragma once
+
+using i64 = long long;
+using u8 = unsigned char;
+
+constexpr int kWarpSize = 32;
+
+// NVRTC's wheel has no cuda_fp16.h or cuda_bf16.h.
+struct Float16 { unsigned short bits; };
+struct BFloat16 { unsigned short bits; };
+
+template <class T> __device__ T widen(T value) { return value; }
+
+__device__ inline float widen(BFloat16 half) { return __uint_as_float(unsigned(half.bits) << 16); }
+
+__device__ inline float widen(Float16 half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half.bits));
+  return value;
+}
+
+template <class T, class Real> __device__ void narrow(Real value, T& element) { element = T(value); }
+
+template <class Real> __device__ void narrow(Real value, Float16& half) {
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(float(value)));
+}
+
+template <class Real> __device__ void narrow(Real value, BFloat16& half) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(float(value)));
+#else
+  const unsigned bits = __float_as_uint(float(value));
+  half.bits = isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties to even
+#endif
+}
+
+template <class T, class Real> __device__ void narrow_pair(Real first, Real second, T* pair) {
+  narrow(first, pair[0]);
+  narrow(second, pair[1]);
+}
+
+#if __CUDA_ARCH__ >= 800
+// One full-rate instruction, where two single conversions would queue for the special-function unit.
+__device__ inline void narrow_pair(float first, float second, BFloat16* pair) {
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*reinterpret_cast<unsigned*>(pair)) : "f"(second), "f"(first));
+}
+
+__device__ inline void narrow_pair(float first, float second, Float16* pair) {
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*reinterpret_cast<unsigned*>(pair)) : "f"(second), "f"(first));
+}
+#endif
+
+template <int kBytes> struct Word;
+template <> struct Word<1> { using Type = u8; };
+template <> struct Word<2> { using Type = unsigned short; };
+template <> struct Word<4> { using Type = unsigned; };
+template <> struct Word<8> { using Type = uint2; };
+template <> struct Word<16> { using Type = uint4; };
+
+// Neighbouring elements, moved as one word. They stay packed until used, to save registers.
+template <class T, int kCount> struct Pack {
+  using Bits = typename Word<sizeof(T) * kCount>::Type;
+  Bits bits;
+
+  // A pack of one element broadcasts.
+  __device__ auto operator[](int index) const {
+    return widen(reinterpret_cast<const T*>(&bits)[kCount == 1 ? 0 : index]);
+  }
+
+  template <class Real> __device__ static Pack of(const Real (&values)[kCount]) {
+    Pack pack;
+    T* elements = reinterpret_cast<T*>(&pack.bits);
+    if constexpr (kCount == 1) {
+      narrow(values[0], elements[0]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; i += 2) narrow_pair(values[i], values[i + 1], elements + i);
+    }
+    return pack;
+  }
+};
+
+// Unlike `fmax`, keeps a NaN.
+template <class Real> __device__ Real relu(Real z) { return z < 0 ? Real(0) : z; }
+
+#if __CUDA_ARCH__ >= 800
+__device__ inline float relu(float z) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(z));
+  return z;
+}
+#endif

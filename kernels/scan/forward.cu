@@ -1,0 +1,64 @@
+// The forward pass of any cell.
+
+#include "scan/parallel.cuh"
+#include "scan/slice.cuh"
+#include CELL_HEADER
+
+struct Arguments {
+  SweepArguments sweep;
+  Operand output;
+  Operand states;
+  Operand final_carry;
+};
+static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
+
+template <class Cell> struct ForwardPass : Sweep {
+  using Slice = StepSlice;
+
+  Stream<Data> output;
+  Stream<Saved> states;
+
+  __device__ explicit ForwardPass(const Arguments& arguments)
+      : Sweep(arguments.sweep),
+        output(Stream<Data>::of(arguments.output, column)),
+        states(Stream<Saved>::of(arguments.states, column)) {}
+
+  __device__ void load(Slice& slice, i64 first) const { Sweep::load(slice, first, [](int) {}); }
+
+  __device__ void run(const Slice& slice, Vector& state) const {
+    auto next_output = output.from(slice.first);
+    auto next_state = states.from(slice.first);
+    slice.each_step([&](int step) {
+      const int flag = slice.flag(step);
+      Vector outputs{}, saved{};
+      each<kWidth>([&](int c) {
+        const Advanced next = Cell::advance(view(slice, step, c), flag == kFromNothing ? 0 : state.at[c]);
+        if (flag == kPadding) return;
+        state.at[c] = saved.at[c] = next.state;
+        outputs.at[c] = next.output;
+      });
+      next_output.store(outputs);
+      if (kWritesStates) next_state.store(saved);
+    });
+  }
+
+#if PARALLEL
+  using Map = typename Cell::Map;
+
+  __device__ void summarise(const Slice& slice, Map (&maps)[kWidth]) const {
+    each<kWidth>([&](int c) { maps[c] = Map::identity(); });
+    slice.each_step([&](int step) {
+      const int flag = slice.flag(step);
+      each<kWidth>([&](int c) {
+        if (flag == kFromNothing) maps[c] = Map::zero();
+        if (flag != kPadding) Cell::compose(maps[c], view(slice, step, c));
+      });
+    });
+  }
+#endif
+};
+
+extern "C" __global__ void __launch_bounds__(kMaxWarps * kWarpSize, kMinBlocks) KERNEL(const Arguments arguments) {
+  ForwardPass<CELL> pass(arguments);
+  run_engine(pass, arguments.sweep.initial_carry, arguments.final_carry);
+}

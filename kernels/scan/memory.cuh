@@ -1,0 +1,88 @@
+// How a thread finds its part of an array.
+#pragma once
+
+#include "scan/config.cuh"
+
+// These two mirror rust/cuda/src/scan/arguments.rs. Every field is 8 bytes wide.
+
+// Strides are in bytes, and 0 broadcasts. Steps count in the order that the kernel takes them.
+struct Operand {
+  char* start;  // null if the call left the array out
+  i64 step_stride;
+  i64 batch_stride[kBatchAxes];
+};
+
+struct Extents {
+  i64 steps;
+  i64 columns;
+  i64 columns_per_row;
+  i64 batch[kBatchAxes];
+};
+
+// `kWidth` neighbouring channels of one row: what a thread follows through time.
+struct Column {
+  i64 index;
+  i64 channel;
+  i64 batch_index[kBatchAxes];
+  bool exists;  // the last block's spare threads only take part in barriers
+
+  __device__ explicit Column(const Extents& extents) {
+    index = i64(blockIdx.x) * kWarpSize + lane();
+    exists = index < extents.columns;
+    i64 row = index / extents.columns_per_row;
+    channel = (index - row * extents.columns_per_row) * kWidth;
+#pragma unroll
+    for (int axis = kBatchAxes - 1; axis > 0; --axis) {
+      batch_index[axis] = row % extents.batch[axis];
+      row /= extents.batch[axis];
+    }
+    batch_index[0] = row;
+  }
+
+  template <class T, bool kPerChannel = true> __device__ T* in(const Operand& operand) const {
+    i64 offset = kPerChannel ? channel * i64(sizeof(T)) : 0;
+    each<kBatchAxes>([&](int axis) { offset += batch_index[axis] * operand.batch_stride[axis]; });
+    return reinterpret_cast<T*>(operand.start + offset);
+  }
+
+  // Reads an operand that has one value for all steps. One that was left out is 0.
+  __device__ Vector read(const Operand& operand) const {
+    Vector values{};
+    if (exists && operand.start) each<kWidth>([&](int c) { values.at[c] = __ldg(in<State>(operand) + c); });
+    return values;
+  }
+
+  __device__ void write(const Operand& result, const Vector& values) const {
+    if (exists && result.start) each<kWidth>([&](int c) { in<State>(result)[c] = values.at[c]; });
+  }
+};
+
+// A column of an array that has a value at each step.
+template <class T, bool kPerChannel = true> struct Stream {
+  using Value = Pack<T, kPerChannel ? kWidth : 1>;
+
+  char* start;
+  i64 step_stride;
+
+  __device__ static Stream of(const Operand& operand, const Column& column) {
+    return {reinterpret_cast<char*>(column.in<T, kPerChannel>(operand)), operand.step_stride};
+  }
+
+  __device__ Stream from(i64 step) const {
+    char* moved = start + step * step_stride;
+    // Hides the sum from the compiler, which would otherwise redo the product at every step.
+    asm("" : "+l"(moved));
+    return {moved, step_stride};
+  }
+
+  // Both move on to the next step.
+  __device__ Value load() { return {__ldg(advance())}; }
+  __device__ void store(const Vector& values) { __stwb(advance(), Value::of(values.at).bits); }
+
+ private:
+  __device__ auto* advance() {
+    auto* current = reinterpret_cast<typename Value::Bits*>(start);
+    start += step_stride;
+    return current;
+  }
+};

@@ -1,0 +1,44 @@
+// Sums the rows' shares of the parameter gradients. A fixed order and no atomics make it repeatable.
+#pragma once
+
+#include "scan/config.cuh"
+
+// Mirrors rust/cuda/src/scan/arguments.rs.
+struct SumArguments {
+  i64 rows_per_group;
+  i64 channels;
+  struct {
+    const State* shares;  // [groups, rows_per_group, channels]
+    State* sums;          // [groups, channels]
+  } params[kParams];
+};
+
+constexpr int kMaxSumThreads = 1024;
+
+// A block's x axis runs over channels, and its y axis, a power of two, over rows. The grid's x axis
+// runs over groups and blocks of channels, and its y axis over parameters.
+extern "C" __global__ void __launch_bounds__(kMaxSumThreads)
+    sum_rows(const __grid_constant__ SumArguments arguments) {
+  const auto [shares, sums] = arguments.params[blockIdx.y];
+  const i64 channels = arguments.channels, rows = arguments.rows_per_group;
+  const unsigned blocks_per_group = (channels + blockDim.x - 1) / blockDim.x;
+  const i64 group = blockIdx.x / blocks_per_group;
+  const i64 channel = i64(blockIdx.x % blocks_per_group) * blockDim.x + threadIdx.x;
+
+  double total = 0;
+  if (channel < channels) {
+#pragma unroll 8
+    for (i64 row = threadIdx.y; row < rows; row += blockDim.y) {
+      total += __ldg(shares + (group * rows + row) * channels + channel);
+    }
+  }
+
+  __shared__ double totals[kMaxSumThreads];
+  double* own = totals + threadIdx.y * blockDim.x + threadIdx.x;
+  for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
+    if (threadIdx.y >= half && threadIdx.y < 2 * half) *own = total;
+    __syncthreads();
+    if (threadIdx.y < half) total += own[half * blockDim.x];
+  }
+  if (threadIdx.y == 0 && channel < channels) sums[group * channels + channel] = total;
+}

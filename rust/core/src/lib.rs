@@ -1,0 +1,24 @@
+//! Checked descriptions of the calls that the back ends run.
+//!
+//! Anyone can call an FFI target, so every shape and dtype is checked here, once for all back
+//! ends. The descriptions are generic over how a back end refers to memory.
+
+#![forbid(unsafe_code)]
+
+mod array;
+mod cell;
+mod scan;
+
+pub use array::{Array, DType, Named};
+pub use cell::{Cell, MaskKind};
+pub use scan::{Backward, Forward, Options, StepFlag, Sweep};
+
+/// What is wrong with a call.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidCall(pub String);
+
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::InvalidCall(format!($($message)+)) };
+}
+use invalid;

@@ -1,0 +1,80 @@
+//! `h' = m·act(x + bias + u·h) + (1 - m)·h`.
+
+use std::marker::PhantomData;
+
+use crate::real::Real;
+use crate::scan::{Advanced, Cell, Gradients, Step};
+
+pub trait Activation {
+    fn apply<S: Real>(z: S) -> S;
+    /// The cotangent of `z`, from the activation's value and its cotangent.
+    fn pull_back<S: Real>(value: S, d_value: S) -> S;
+}
+
+pub struct Relu;
+
+impl Activation for Relu {
+    #[inline(always)]
+    fn apply<S: Real>(z: S) -> S {
+        // Not `max`, which would swallow a NaN.
+        if z < S::zero() { S::zero() } else { z }
+    }
+
+    #[inline(always)]
+    fn pull_back<S: Real>(value: S, d_value: S) -> S {
+        if value > S::zero() { d_value } else { S::zero() }
+    }
+}
+
+pub struct Tanh;
+
+impl Activation for Tanh {
+    #[inline(always)]
+    fn apply<S: Real>(z: S) -> S {
+        z.lane_tanh()
+    }
+
+    #[inline(always)]
+    fn pull_back<S: Real>(value: S, d_value: S) -> S {
+        (S::one() - value * value) * d_value
+    }
+}
+
+pub struct IndRnn<A, const MASKED: bool, const FRACTIONAL: bool>(PhantomData<A>);
+
+#[inline(always)]
+fn candidate<A: Activation, S: Real>(step: Step<S, 1, 2>, previous: S) -> S {
+    let Step { inputs: [x], params: [u, bias], .. } = step;
+    A::apply(x + bias + u * previous)
+}
+
+impl<A: Activation, const MASKED: bool, const FRACTIONAL: bool> Cell<1, 2>
+    for IndRnn<A, MASKED, FRACTIONAL>
+{
+    #[inline(always)]
+    fn advance<S: Real>(step: Step<S, 1, 2>, previous: S) -> Advanced<S> {
+        let mut state = candidate::<A, S>(step, previous);
+        if MASKED {
+            state = step.mask * state + (S::one() - step.mask) * previous;
+        }
+        Advanced { state, output: state }
+    }
+
+    #[inline(always)]
+    fn pull_back<S: Real>(
+        step: Step<S, 1, 2>,
+        previous: S,
+        state: S,
+        d: Advanced<S>,
+    ) -> Gradients<S, 1, 2> {
+        let d_state = d.state + d.output;
+        // Under a binary mask the state is the candidate wherever the candidate counts.
+        let value = if FRACTIONAL { candidate::<A, S>(step, previous) } else { state };
+        let d_z = A::pull_back(value, if MASKED { step.mask * d_state } else { d_state });
+        let mut d_previous = step.params[0] * d_z;
+        if MASKED {
+            d_previous = d_previous + (S::one() - step.mask) * d_state;
+        }
+        Gradients { previous: d_previous, inputs: [d_z], params: [d_z * previous, d_z] }
+    }
+}

@@ -1,0 +1,51 @@
+//! The cells, and the choice among them.
+
+mod indrnn;
+
+use jax_ext_core::{Cell, DType, MaskKind, Sweep};
+
+use crate::Threads;
+use crate::real::Real;
+use crate::scan::Pass;
+use indrnn::{IndRnn, Relu, Tanh};
+
+/// The properties of a call that its inner loop is compiled for.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    cell: Cell,
+    mask: MaskKind,
+    state_dtype: DType,
+}
+
+impl Choice {
+    pub fn of<R>(sweep: &Sweep<R>) -> Self {
+        Self { cell: sweep.cell, mask: sweep.mask_kind(), state_dtype: sweep.state_dtype }
+    }
+}
+
+/// Runs `pass` with the chosen cell.
+pub fn run(choice: Choice, pass: impl Pass, threads: &dyn Threads) {
+    match choice.state_dtype {
+        DType::F64 => run_in::<f64>(choice, pass, threads),
+        _ => run_in::<f32>(choice, pass, threads),
+    }
+}
+
+fn run_in<S: Real>(choice: Choice, pass: impl Pass, threads: &dyn Threads) {
+    match choice.mask {
+        MaskKind::None => run_masked::<S, false, false>(choice.cell, pass, threads),
+        MaskKind::Binary => run_masked::<S, true, false>(choice.cell, pass, threads),
+        MaskKind::Fractional => run_masked::<S, true, true>(choice.cell, pass, threads),
+    }
+}
+
+fn run_masked<S: Real, const MASKED: bool, const FRACTIONAL: bool>(
+    cell: Cell,
+    pass: impl Pass,
+    threads: &dyn Threads,
+) {
+    match cell {
+        Cell::IndRnnRelu => pass.run::<S, IndRnn<Relu, MASKED, FRACTIONAL>, _, _>(threads),
+        Cell::IndRnnTanh => pass.run::<S, IndRnn<Tanh, MASKED, FRACTIONAL>, _, _>(threads),
+    }
+}

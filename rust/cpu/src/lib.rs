@@ -1,0 +1,31 @@
+//! The CPU kernels.
+//!
+//! Time runs serially, SIMD lanes run across channels, and threads take rows or blocks of channels.
+//! No result depends on the number of threads or on the instruction set.
+
+#![forbid(unsafe_code)]
+
+mod cells;
+mod real;
+mod scan;
+
+use jax_ext_core::{Backward, Forward};
+
+/// Threads that a kernel may borrow.
+pub trait Threads {
+    /// How many threads can usefully work at once.
+    fn count(&self) -> usize;
+
+    /// Runs `work` on this thread and on up to `helpers` others, until all that began it are done.
+    fn share(&self, helpers: usize, work: &(dyn Fn() + Sync));
+}
+
+/// Runs a recurrence.
+pub fn scan_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    cells::run(cells::Choice::of(&call.sweep), call, threads);
+}
+
+/// Runs a recurrence's backward pass.
+pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    cells::run(cells::Choice::of(&call.sweep), call, threads);
+}

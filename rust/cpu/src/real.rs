@@ -1,0 +1,133 @@
+//! The types that arithmetic runs in, and their conversion from and to stored elements.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use jax_ext_core::DType;
+use num_traits::{AsPrimitive, Float};
+
+/// `f32` or `f64`.
+pub trait Real:
+    Float + Pod + Send + Sync + AsPrimitive<f32> + AsPrimitive<f64> + From<f32>
+{
+    fn from_f64(value: f64) -> Self;
+    fn widen_halves(halves: &[f16], values: &mut [Self]);
+    fn narrow_to_halves(values: &[Self], halves: &mut [f16]);
+    /// tanh, in a form that vectorises where that matters.
+    fn lane_tanh(self) -> Self;
+}
+
+impl Real for f32 {
+    fn from_f64(value: f64) -> Self {
+        value as f32
+    }
+
+    fn widen_halves(halves: &[f16], values: &mut [Self]) {
+        halves.convert_to_f32_slice(values);
+    }
+
+    fn narrow_to_halves(values: &[Self], halves: &mut [f16]) {
+        halves.convert_from_f32_slice(values);
+    }
+
+    /// `e / (e + 2)` with `e = expm1(2|z|)`, which keeps its relative accuracy near 0.
+    #[inline(always)]
+    fn lane_tanh(self) -> Self {
+        const SATURATED: f32 = 10.0;
+        // Not `min`, which would swallow a NaN.
+        let magnitude = if self.abs() > SATURATED { SATURATED } else { self.abs() };
+        let e = expm1(2.0 * magnitude);
+        (e / (e + 2.0)).copysign(self)
+    }
+}
+
+impl Real for f64 {
+    fn from_f64(value: f64) -> Self {
+        value
+    }
+
+    fn widen_halves(halves: &[f16], values: &mut [Self]) {
+        halves.convert_to_f64_slice(values);
+    }
+
+    fn narrow_to_halves(values: &[Self], halves: &mut [f16]) {
+        halves.convert_from_f64_slice(values);
+    }
+
+    #[inline(always)]
+    fn lane_tanh(self) -> Self {
+        self.tanh()
+    }
+}
+
+/// `exp(z) - 1` for `|z| < 87`, without branches or calls: `2ⁿ·expm1(r) + (2ⁿ - 1)`, `z = n·ln 2 + r`.
+#[inline(always)]
+fn expm1(z: f32) -> f32 {
+    // Adding this rounds to an integer, and leaves that integer in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    // ln 2 in two parts. The first is short, so that its product with n is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+    const TAYLOR: [f32; 6] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5];
+
+    let shifted = z * std::f32::consts::LOG2_E + ROUNDER;
+    let n = shifted - ROUNDER;
+    let r = z - n * LN_2_HIGH - n * LN_2_LOW;
+    let series = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * r + term);
+    let scale = f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()));
+    scale * (r + r * r * series) + (scale - 1.0)
+}
+
+#[inline(always)]
+fn convert<A: Copy, B>(from: &[A], to: &mut [B], element: impl Fn(A) -> B) {
+    for (to, &from) in to.iter_mut().zip(from) {
+        *to = element(from);
+    }
+}
+
+/// Reads one element of `dtype` from `bytes` for each of `values`.
+#[inline(always)]
+pub fn widen<S: Real>(dtype: DType, bytes: &[u8], values: &mut [S]) {
+    let real = <S as From<f32>>::from;
+    match dtype {
+        DType::Bool | DType::U8 => convert(bytes, values, |byte| real(byte.into())),
+        DType::F16 => S::widen_halves(cast_slice(bytes), values),
+        DType::BF16 => convert(cast_slice(bytes), values, |half: bf16| real(half.to_f32())),
+        DType::F32 => convert(cast_slice(bytes), values, real),
+        DType::F64 => convert(cast_slice(bytes), values, S::from_f64),
+    }
+}
+
+/// Rounds `values` to `dtype`, into `bytes`.
+#[inline(always)]
+pub fn narrow<S: Real>(dtype: DType, values: &[S], bytes: &mut [u8]) {
+    match dtype {
+        DType::Bool | DType::U8 => unreachable!("results are floats"),
+        DType::F16 => S::narrow_to_halves(values, cast_slice_mut(bytes)),
+        DType::BF16 => convert(values, cast_slice_mut(bytes), |value| bf16::from_f32(value.as_())),
+        DType::F32 => convert::<S, f32>(values, cast_slice_mut(bytes), S::as_),
+        DType::F64 => convert::<S, f64>(values, cast_slice_mut(bytes), S::as_),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tanh_is_accurate_at_every_scale() {
+        for bits in (1e-30f32.to_bits()..1e30f32.to_bits()).step_by(997) {
+            let z = f32::from_bits(bits);
+            let exact = f64::from(z).tanh();
+            assert!((f64::from(z.lane_tanh()) - exact).abs() <= 3e-7 * exact, "tanh({z})");
+            assert_eq!((-z).lane_tanh(), -z.lane_tanh());
+        }
+    }
+
+    #[test]
+    fn tanh_keeps_special_values() {
+        assert!(f32::NAN.lane_tanh().is_nan());
+        assert_eq!(f32::NEG_INFINITY.lane_tanh(), -1.0);
+        assert_eq!(0f32.lane_tanh(), 0.0);
+    }
+}

@@ -1,0 +1,50 @@
+//! The scan engine: everything about a recurrence but its arithmetic.
+//!
+//! Each step's values are widened into [`memory::Lanes`] on the stack, so that the loop over
+//! channels is compiled once for all dtypes and layouts, and vectorises without alias checks.
+
+mod backward;
+mod forward;
+mod memory;
+mod strips;
+
+use crate::Threads;
+use crate::real::Real;
+
+/// What a cell sees of one channel at one step, given `I` inputs and `P` parameters.
+#[derive(Clone, Copy)]
+pub struct Step<S, const I: usize, const P: usize> {
+    pub inputs: [S; I],
+    pub params: [S; P],
+    pub mask: S,
+}
+
+/// A step's results, or their cotangents.
+pub struct Advanced<S> {
+    pub state: S,
+    pub output: S,
+}
+
+/// The cotangents of what a step read.
+pub struct Gradients<S, const I: usize, const P: usize> {
+    pub previous: S,
+    pub inputs: [S; I],
+    pub params: [S; P],
+}
+
+/// One step of a recurrence, and its derivative. Both must inline and not branch, to vectorise.
+pub trait Cell<const I: usize, const P: usize> {
+    fn advance<S: Real>(step: Step<S, I, P>, previous: S) -> Advanced<S>;
+
+    fn pull_back<S: Real>(
+        step: Step<S, I, P>,
+        previous: S,
+        state: S,
+        cotangents: Advanced<S>,
+    ) -> Gradients<S, I, P>;
+}
+
+/// A forward or backward call, which can run with any cell.
+pub trait Pass {
+    fn run<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(self, threads: &dyn Threads);
+}

@@ -1,0 +1,142 @@
+//! The driver: XLA's stream and context, loaded modules, and launches.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use cudarc::driver::{DriverError, result};
+
+use crate::{Error, Program};
+
+/// Where an array starts in device memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Address(pub u64);
+
+/// What plans and the compiler need to know of a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Device {
+    /// The compute capability, such as 90.
+    pub architecture: u32,
+    /// The number of multiprocessors.
+    pub multiprocessors: usize,
+}
+
+/// One kernel launch, fully planned.
+#[derive(Debug)]
+pub struct Launch {
+    pub(crate) program: Program,
+    pub(crate) kernel: String,
+    pub(crate) grid: (u32, u32, u32),
+    pub(crate) block: (u32, u32, u32),
+    /// The kernel's one argument, a struct of 8-byte fields.
+    pub(crate) arguments: Vec<u64>,
+}
+
+/// A stream that XLA lends for one call. Its context is current on this thread until it is dropped.
+pub struct Stream {
+    raw: sys::CUstream,
+    context: sys::CUcontext,
+}
+
+fn failed(action: &str) -> impl Fn(DriverError) -> Error + '_ {
+    move |cause| Error::Driver { action: action.into(), cause }
+}
+
+impl Stream {
+    /// # Safety
+    /// `raw` must be a `CUstream` that outlives the result, in a context that is never destroyed.
+    pub unsafe fn enter(raw: *mut c_void) -> Result<Self, Error> {
+        // SAFETY: loading the driver runs only its own initialisers.
+        static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+        if !*HAS_DRIVER {
+            return Err(Error::NoDriver);
+        }
+        let (raw, mut context) = (raw.cast(), null_mut());
+        // SAFETY: the caller vouches for the stream, and so for its context.
+        unsafe {
+            sys::cuStreamGetCtx(raw, &mut context)
+                .result()
+                .map_err(failed("find XLA's context"))?;
+            sys::cuCtxPushCurrent_v2(context).result().map_err(failed("enter XLA's context"))?;
+        }
+        Ok(Self { raw, context })
+    }
+
+    /// The GPU that the stream runs on.
+    pub fn device(&self) -> Result<Device, Error> {
+        let attribute = |attribute| {
+            let mut device = 0;
+            // SAFETY: a context is current, and names a valid device.
+            unsafe {
+                sys::cuCtxGetDevice(&mut device).result()?;
+                result::device::get_attribute(device, attribute)
+            }
+        };
+        let read = |name| attribute(name).map_err(failed("query the device"));
+        let major = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let multiprocessors = read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+        Ok(Device { architecture: (10 * major + minor) as u32, multiprocessors })
+    }
+
+    /// Compiles and loads a launch's kernel, unless this context already has it.
+    pub fn prepare(&self, launch: &Launch) -> Result<(), Error> {
+        self.function(launch).map(drop)
+    }
+
+    /// Queues a launch. It neither allocates nor waits, so a graph can capture it.
+    ///
+    /// # Safety
+    /// The launch must have been planned from an unaltered call whose addresses are device
+    /// memory of the stated shapes, and which the stream may use until the kernel has run.
+    pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
+        let function = self.function(launch)?;
+        let mut arguments = [launch.arguments.as_ptr().cast_mut().cast()];
+        // SAFETY: the driver copies the argument, which has the kernel's layout. The kernel stays
+        // inside the arrays that the caller vouches for.
+        unsafe {
+            result::launch_kernel(function, launch.grid, launch.block, 0, self.raw, &mut arguments)
+        }
+        .map_err(|cause| failed(&format!("launch {}", launch.kernel))(cause))
+    }
+
+    fn function(&self, launch: &Launch) -> Result<sys::CUfunction, Error> {
+        let module = self.module(&launch.program)?;
+        let name = CString::new(launch.kernel.as_str()).expect("kernel names hold no NUL");
+        // SAFETY: modules are never unloaded.
+        unsafe { result::module::get_function(module, name) }.map_err(failed("find a kernel"))
+    }
+
+    fn module(&self, program: &Program) -> Result<sys::CUmodule, Error> {
+        /// Handles as addresses, which threads may share: by context, then by program.
+        type Modules = HashMap<usize, HashMap<Program, usize>>;
+        static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
+        let modules = || MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+        let context = self.context as usize;
+        if let Some(&module) = modules().get(&context).and_then(|loaded| loaded.get(program)) {
+            return Ok(module as sys::CUmodule);
+        }
+
+        // The lock is free while compiling, so that other threads keep launching. Threads that race
+        // here load a spare module.
+        let mut version = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { sys::cuDriverGetVersion(&mut version) }
+            .result()
+            .map_err(failed("query the driver"))?;
+        let cubin = program.cubin(self.device()?.architecture, version / 1000)?;
+        // SAFETY: the image is a whole cubin, fresh from NVRTC or checked against its checksum.
+        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
+        let module = module.map_err(failed("load a compiled kernel"))? as usize;
+        Ok(*modules().entry(context).or_default().entry(program.clone()).or_insert(module) as _)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: `enter` pushed a context on this thread, which a `Stream` cannot leave.
+        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut self.context) };
+    }
+}

@@ -1,0 +1,92 @@
+//! What a scan kernel is compiled for: the macros of `kernels/scan/config.cuh`.
+
+use jax_ext_core::{Cell, DType, MaskKind};
+
+use super::tiling::{Pass, Tiling};
+use crate::Program;
+
+/// Everything that changes a kernel's code. Sizes, strides and direction are run-time values.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub cell: Cell,
+    pub pass: Pass,
+    pub data: DType,
+    pub state: DType,
+    /// The dtype of the states that the pass writes or reads, if it does.
+    pub saved: Option<DType>,
+    pub mask: Option<DType>,
+    pub mask_per_channel: bool,
+    pub has_flags: bool,
+    pub batch_axes: usize,
+    pub tiling: Tiling,
+}
+
+/// A cell's header under `kernels/cells/`. Its type there has the name of the `Cell` variant.
+fn header(cell: Cell) -> &'static str {
+    match cell {
+        Cell::IndRnnRelu | Cell::IndRnnTanh => "indrnn.cuh",
+    }
+}
+
+fn cuda_type(dtype: DType) -> String {
+    String::from(match dtype {
+        DType::Bool | DType::U8 => "u8",
+        DType::F16 => "Float16",
+        DType::BF16 => "BFloat16",
+        DType::F32 => "float",
+        DType::F64 => "double",
+    })
+}
+
+impl Variant {
+    pub fn kernel(&self) -> String {
+        let pass = match self.pass {
+            Pass::Forward => "forward",
+            Pass::Backward => "backward",
+        };
+        format!("{}_{pass}", self.cell.name())
+    }
+
+    /// The size of the kernel's `Arguments`.
+    pub fn argument_bytes(&self) -> usize {
+        let (inputs, params) = (self.cell.inputs().len(), self.cell.params().len());
+        let (own_operands, pointers) = match self.pass {
+            Pass::Forward => (3, 0),
+            Pass::Backward => (4 + inputs, params),
+        };
+        let operands = inputs + params + 3 + own_operands;
+        8 * (3 + self.batch_axes + operands * (2 + self.batch_axes) + pointers)
+    }
+
+    pub fn program(&self) -> Program {
+        let Self { cell, tiling, .. } = *self;
+        let mask_kind = MaskKind::of(self.mask);
+        let forward = self.pass == Pass::Forward;
+        let bit = |flag: bool| u8::from(flag).to_string();
+        let defines = vec![
+            ("KERNEL", self.kernel()),
+            ("CELL", format!("{cell:?}")),
+            ("CELL_HEADER", format!("<cells/{}>", header(cell))),
+            ("INPUTS", cell.inputs().len().to_string()),
+            ("PARAMS", cell.params().len().to_string()),
+            ("DATA", cuda_type(self.data)),
+            ("STATE", cuda_type(self.state)),
+            ("SAVED", cuda_type(self.saved.unwrap_or(self.data))),
+            ("MASK", cuda_type(self.mask.unwrap_or(DType::Bool))),
+            ("MASK_KIND", format!("{mask_kind:?}")),
+            ("MASK_PER_CHANNEL", bit(self.mask_per_channel)),
+            ("HAS_FLAGS", bit(self.has_flags)),
+            ("READS_INPUTS", bit(forward || cell.backward_reads_inputs(mask_kind))),
+            ("WRITES_STATES", bit(forward && self.saved.is_some())),
+            ("BATCH_AXES", self.batch_axes.to_string()),
+            ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
+            ("PARALLEL", bit(tiling.parallel)),
+            ("WIDTH", tiling.width.to_string()),
+            ("STEPS", tiling.steps.to_string()),
+            ("MAX_WARPS", tiling.max_warps.to_string()),
+            ("MIN_BLOCKS", tiling.min_blocks.to_string()),
+            ("PREFETCH", bit(tiling.prefetch)),
+        ];
+        Program { file: if forward { "scan/forward.cu" } else { "scan/backward.cu" }, defines }
+    }
+}

@@ -1,0 +1,115 @@
+//! The FFI targets, and the handlers that run one on each platform.
+
+use std::marker::PhantomData;
+
+use jax_ext_core::{Backward, Forward};
+use jax_ext_cpu::Threads;
+use jax_ext_cuda::{Address, Device, Launch, Stream};
+use xla_ffi::{Buffer, Call, Error, Handler, Stage, ThreadPool};
+
+use crate::decode::Decoded;
+
+type HostCall<'a> = Decoded<'a, &'a [u8], &'a mut [u8]>;
+type DeviceCall<'a> = Decoded<'a, Address, Address>;
+
+/// One FFI target. Exported programs store its name, so what it accepts may only grow.
+pub trait Target {
+    const NAME: &str;
+    fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error>;
+    fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error>;
+}
+
+pub struct ScanForward;
+
+impl Target for ScanForward {
+    const NAME: &str = "jax_ext_scan_forward_v1";
+
+    fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error> {
+        call.check(Forward::new).map(|call| jax_ext_cpu::scan_forward(call, threads))
+    }
+
+    fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error> {
+        jax_ext_cuda::plan_forward(&call.check(Forward::new)?, device).map_err(internal)
+    }
+}
+
+pub struct ScanBackward;
+
+impl Target for ScanBackward {
+    const NAME: &str = "jax_ext_scan_backward_v1";
+
+    fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error> {
+        call.check(Backward::new).map(|call| jax_ext_cpu::scan_backward(call, threads))
+    }
+
+    fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error> {
+        jax_ext_cuda::plan_backward(&call.check(Backward::new)?, device).map_err(internal)
+    }
+}
+
+/// Must be registered for the CPU platform, and for the execute stage alone.
+pub struct Cpu<T>(PhantomData<T>);
+
+impl<T: Target> Handler for Cpu<T> {
+    const COMMAND_BUFFER_COMPATIBLE: bool = false;
+
+    fn call(call: Call<'_>) -> Result<(), Error> {
+        let threads = XlaThreads(call.context.thread_pool());
+        // SAFETY: this handler only executes on the host.
+        let read = |operand| unsafe { Buffer::into_host_bytes(operand) };
+        // SAFETY: as above, and `Decoded` applies this to results only.
+        let write = |result| unsafe { Buffer::into_host_bytes_mut(result) };
+        let outcome = Decoded::new(call, read, write).and_then(|call| T::run(call, &threads));
+        outcome.map_err(in_target::<T>)
+    }
+}
+
+/// Must be registered for the CUDA platform. Loads its kernels in the initialize stage.
+pub struct Cuda<T>(PhantomData<T>);
+
+impl<T: Target> Handler for Cuda<T> {
+    const COMMAND_BUFFER_COMPATIBLE: bool = true;
+
+    fn call(call: Call<'_>) -> Result<(), Error> {
+        run_on_device::<T>(call).map_err(in_target::<T>)
+    }
+}
+
+fn run_on_device<T: Target>(call: Call<'_>) -> Result<(), Error> {
+    let stage = call.stage;
+    // SAFETY: XLA's stream outlives the call, and belongs to the device's primary context.
+    let stream = unsafe { Stream::enter(call.context.stream()?) }.map_err(internal)?;
+    let address = |buffer: Buffer<'_>| Address(buffer.address() as u64);
+    let launches =
+        T::plan(Decoded::new(call, address, address)?, stream.device().map_err(internal)?)?;
+    let queued = launches.iter().try_for_each(|launch| match stage {
+        Stage::Initialize => stream.prepare(launch),
+        // SAFETY: the plan comes from a checked call, on the buffers that XLA lends this stream.
+        Stage::Execute => unsafe { stream.launch(launch) },
+    });
+    queued.map_err(internal)
+}
+
+struct XlaThreads<'a>(ThreadPool<'a>);
+
+impl Threads for XlaThreads<'_> {
+    fn count(&self) -> usize {
+        self.0.threads()
+    }
+
+    fn share(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        self.0.share(helpers, work);
+    }
+}
+
+fn internal(error: jax_ext_cuda::Error) -> Error {
+    Error::Internal(error.to_string())
+}
+
+fn in_target<T: Target>(error: Error) -> Error {
+    let message = format!("{}: {error}", T::NAME);
+    match error {
+        Error::InvalidArgument(_) => Error::InvalidArgument(message),
+        Error::Internal(_) => Error::Internal(message),
+    }
+}

@@ -1,0 +1,35 @@
+"""The suite runs on JAX's default device: a GPU if there is one, unless JAX_PLATFORMS=cpu."""
+
+import os
+
+# Test workers and their subprocesses share the GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["kernel", "xla"])
+def implementation(request):
+    return request.param
+
+
+@pytest.fixture(params=["relu", "tanh"])
+def activation(request):
+    return request.param
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield

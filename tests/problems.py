@@ -1,0 +1,128 @@
+"""Seeded calls of `indrnn`, and their comparison with the oracle."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_ext
+import oracle
+
+# Relative L2 errors of values and of gradients.
+TOLERANCES = {
+    "float64": (1e-11, 1e-11),
+    "float32": (1e-5, 1e-4),
+    "bfloat16": (1e-2, 3e-2),
+    "float16": (1e-2, 3e-2),
+}
+STATIC_OPTIONS = ("activation", "reverse", "time_major", "grad_clip")
+
+
+def assert_close(actual, expected, tolerance, name="value"):
+    """NaNs and infinities must match. The rest is compared by its relative L2 error."""
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    assert actual.shape == expected.shape, name
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite], err_msg=name)
+    error, size = np.linalg.norm(actual[finite] - expected[finite]), np.linalg.norm(expected[finite])
+    assert error <= tolerance * size, f"{name}: error {error:.3g} on a norm of {size:.3g}"
+
+
+def assert_results_close(actual, expected, dtype="float32"):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        assert_close(actual[name], expected[name], TOLERANCES[dtype][name.startswith("d_")], name)
+
+
+def assert_trees_close(actual, expected, tolerance=1e-5):
+    jax.tree.map(functools.partial(assert_close, tolerance=tolerance), actual, expected)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(static, operands, traced, cotangents):
+    def op(operands):
+        return jax_ext.indrnn(**operands, **traced, **dict(static), return_carry=True)
+
+    (carry, output), pull_back = jax.vjp(op, operands)
+    (gradients,) = pull_back((cotangents["carry"], cotangents["output"]))
+    return {"output": output, "carry": carry} | {f"d_{k}": d for k, d in gradients.items()}
+
+
+@dataclasses.dataclass
+class Problem:
+    operands: dict
+    options: dict
+    cotangents: dict
+
+    def run(self, implementation):
+        static = {k: v for k, v in self.options.items() if k in STATIC_OPTIONS}
+        traced = {k: v for k, v in self.options.items() if k not in STATIC_OPTIONS}
+        static = (*static.items(), ("implementation", implementation))
+        return jax.device_get(_run(static, self.operands, traced, self.cotangents))
+
+    def expected(self):
+        return oracle.indrnn(self.operands, self.options, self.cotangents)
+
+    def check(self, implementation):
+        dtype = self.operands["x"].dtype.name
+        with jax.enable_x64(dtype == "float64"):
+            results = self.run(implementation)
+        assert results["output"].dtype == dtype
+        for name, operand in self.operands.items():
+            assert results[f"d_{name}"].dtype == operand.dtype
+        assert_results_close(results, self.expected(), dtype)
+        return results
+
+
+def random_ids(rng, batch, steps):
+    """Runs of random lengths, with ids that come back and padding anywhere."""
+    changes = rng.random((*batch, steps)) < max(3 / max(steps, 6), 0.02)
+    choices = rng.integers(-1, 3, (*batch, steps + 1))
+    return np.take_along_axis(choices, np.cumsum(changes, -1), -1).astype(np.int32)
+
+
+def problem(batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed=0, **options):
+    """`uses` names the optional operands to draw, and `mask` a kind of zoneout mask."""
+    rng = np.random.default_rng(seed)
+    dtype, state = jnp.dtype(dtype), np.dtype(np.float64 if dtype == "float64" else np.float32)
+    time_major = options.get("time_major", False)
+    shape = (steps, *batch, channels) if time_major else (*batch, steps, channels)
+    carry_shape = (*batch, channels)
+
+    operands = {
+        "x": rng.normal(size=shape).astype(dtype),
+        "u": rng.uniform(-0.98, 0.98, channels).astype(state),
+    }
+    if "bias" in uses:
+        operands["bias"] = rng.normal(size=channels).astype(state) / 4
+    if "initial_carry" in uses:
+        operands["initial_carry"] = rng.normal(size=carry_shape).astype(state)
+    if "reset_carry" in uses:
+        options["reset_carry"] = rng.random(batch) < 0.5
+    if "seq_lengths" in uses:
+        options["seq_lengths"] = rng.integers(steps // 3 - 1, steps + 3, batch).astype(np.int32)
+    if "segment_ids" in uses:
+        ids = random_ids(rng, batch, steps)
+        options["segment_ids"] = np.moveaxis(ids, -1, 0) if time_major else ids
+    if mask is not None:
+        options["zoneout_mask"] = {
+            "bool": lambda: rng.random(shape) < 0.7,
+            "bool by step": lambda: rng.random((*shape[:-1], 1)) < 0.7,
+            "float": lambda: rng.random(shape).astype(dtype),
+            "float by channel": lambda: rng.random(channels).astype(np.float32),
+            "scalar": lambda: 0.75,
+        }[mask]()
+    cotangents = {
+        "output": rng.normal(size=shape).astype(dtype),
+        "carry": rng.normal(size=carry_shape).astype(state),
+    }
+
+    # At ReLU's kink, rounding decides a whole gradient. That is not well-conditioned input.
+    while (near := np.abs(oracle.pre_activations(operands, options)) < 2e-5).any():
+        operands["x"][near] += dtype.type(0.25)
+    return Problem(operands, options, cotangents)
+
+
+EVERYTHING = ("bias", "initial_carry", "reset_carry", "seq_lengths", "segment_ids")

@@ -1,0 +1,187 @@
+"""The FFI targets, called directly as docs/ffi.md describes them.
+
+Exported programs hold calls like these, so the well-formed ones must keep working unchanged.
+"""
+
+import dataclasses
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_ext import _native
+
+
+def array(shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+@dataclasses.dataclass
+class Call:
+    target: str
+    operands: dict
+    results: dict
+    attributes: dict = dataclasses.field(default_factory=dict)
+    aliases: dict | None = None
+
+    def run(self):
+        attributes = {
+            "cell": "indrnn_relu",
+            "state_dtype": "float32",
+            "time_axis": np.int64(1),
+            "reverse": False,
+            "operands": " ".join(self.operands),
+            "results": " ".join(self.results),
+        } | self.attributes
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.results.values()]
+        call = jax.ffi.ffi_call(self.target, types, input_output_aliases=self.aliases)
+        present = {name: value for name, value in attributes.items() if value is not None}
+        values = jax.device_get(call(*self.operands.values(), **present))
+        return dict(zip(self.results, values, strict=True))
+
+
+def shared_operands():
+    return {
+        "u": array((1, 1, 4)) / 2,
+        "bias": array((1, 1, 4)),
+        "mask": array((1, 1, 1), bool),
+        "flags": np.uint8([[3, 1, 2], [0, 3, 1]])[..., None],
+        "initial_carry": 4 * array((2, 1, 4)),
+    }
+
+
+def forward():
+    results = {"output": array((2, 3, 4)), "states": array((2, 3, 4)), "final_carry": array((2, 1, 4))}
+    return Call("jax_ext_scan_forward_v1", {"x": array((2, 3, 4))} | shared_operands(), results)
+
+
+STATES = np.float32([[4, 4, 2], [0, 4, 4]])[..., None] * array(4)
+
+
+def backward():
+    operands = {"states": STATES, "d_output": array((2, 3, 4)), "d_final_carry": array((2, 1, 4))}
+    results = {"d_x": array((2, 3, 4)), "d_u": array((1, 1, 4)), "d_bias": array((1, 1, 4))}
+    results |= {"d_initial_carry": array((2, 1, 4)), "scratch": array(16)}
+    return Call("jax_ext_scan_backward_v1", shared_operands() | operands, results)
+
+
+def test_version_1_forward():
+    results = forward().run()
+    np.testing.assert_array_equal(results["output"], STATES)
+    np.testing.assert_array_equal(results["states"], STATES)
+    np.testing.assert_array_equal(results["final_carry"], STATES[:, 2:])
+
+
+@pytest.mark.parametrize("scratch", [16, 100])
+def test_version_1_backward(scratch):
+    call = backward()
+    call.results["scratch"] = array(scratch)
+    first_channel = {name: value[..., 0].tolist() for name, value in call.run().items()}
+    assert first_channel["d_x"] == [[1.5, 1, 2], [0, 2, 2]]
+    assert first_channel["d_u"] == [[26]]
+    assert first_channel["d_bias"] == [[8.5]]
+    assert first_channel["d_initial_carry"] == [[0.75], [1]]
+
+
+def assert_refused(call, message):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
+        call.run()
+    test_version_1_forward()
+
+
+BUFFERS = [
+    pytest.param(make, side, name, id=f"{make.__name__}-{name}")
+    for make in (forward, backward)
+    for side in ("operands", "results")
+    for name in getattr(make(), side)
+]
+
+
+@pytest.mark.parametrize(("make", "side", "name"), BUFFERS)
+def test_a_misshapen_buffer_is_refused(make, side, name):
+    good = getattr(make(), side)[name]
+    resized = [(*good.shape[:axis], 5, *good.shape[axis + 1 :]) for axis in range(good.ndim)]
+    for shape in [(), (1, *good.shape), (*good.shape[:-1], 0), *resized]:
+        call = make()
+        getattr(call, side)[name] = array(shape, good.dtype)
+        assert_refused(call, "must (have shape|come before)")
+
+
+@pytest.mark.parametrize(("make", "side", "name"), BUFFERS)
+def test_a_mistyped_buffer_is_refused(make, side, name, x64):
+    good = getattr(make(), side)[name]
+    for dtype in (np.int32, np.complex64, np.float64, jnp.bfloat16 if name == "flags" else np.uint8):
+        call = make()
+        getattr(call, side)[name] = array(good.shape, dtype)
+        assert_refused(call, "must have dtype|unsupported dtype|must be floats")
+
+
+@pytest.mark.parametrize(
+    ("make", "side", "name"),
+    [
+        (forward, "operands", "x"),
+        (forward, "results", "output"),
+        (backward, "operands", "states"),
+        (backward, "operands", "d_output"),
+        (backward, "results", "d_x"),
+        (backward, "results", "scratch"),
+    ],
+)
+def test_a_missing_buffer_is_refused(make, side, name):
+    call = make()
+    del getattr(call, side)[name]
+    assert_refused(call, f"`{name}` is missing")
+
+
+@pytest.mark.parametrize("make", [forward, backward])
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"cell": "lstm"}, "cell must be one of"),
+        ({"cell": None}, "`cell` is missing"),
+        ({"cell": np.int64(1)}, "`cell` must be a UTF-8 string"),
+        ({"state_dtype": "float16"}, "state_dtype must be float32 or float64"),
+        ({"time_axis": np.int64(2)}, "time_axis must come before the last axis"),
+        ({"time_axis": np.int64(2**63 - 1)}, "time_axis must come before the last axis"),
+        ({"time_axis": np.int64(-1)}, "`time_axis` must be a non-negative int64"),
+        ({"time_axis": np.arange(2)}, "`time_axis` must be a non-negative int64"),
+        ({"reverse": np.float32(1)}, "`reverse` must be a bool"),
+        ({"stride": np.int64(2)}, "`stride` is unknown"),
+        ({"operands": "x"}, "expected 1 operands"),
+        ({"results": ""}, "expected 0 results"),
+    ],
+)
+def test_bad_attributes_are_refused(make, attributes, message):
+    assert_refused(dataclasses.replace(make(), attributes=attributes), message)
+
+
+def test_unknown_and_repeated_names_are_refused():
+    for name in ("v", "u"):
+        names = " ".join(forward().operands).replace("bias", name)
+        call = dataclasses.replace(forward(), attributes={"operands": names})
+        assert_refused(call, f"`{name}` is unexpected or repeated")
+
+
+def test_aliased_buffers_are_refused():
+    assert_refused(dataclasses.replace(forward(), aliases={0: 0}), "must not alias")
+
+
+def test_flags_that_continue_from_before_the_first_step_start_from_the_carry():
+    for make in (forward, backward):
+        call = make()
+        call.operands["flags"] = np.uint8([[1, 1, 2], [0, 3, 1]])[..., None]
+        for name, value in call.run().items():
+            if name != "scratch":
+                np.testing.assert_array_equal(value, make().run()[name], err_msg=name)
+
+
+def test_our_structs_match_xlas_header():
+    facts = _native.abi_facts()
+    checks = [f'_Static_assert({fact} == {value}, "{fact}");' for fact, value in facts]
+    command = ["cc", "-fsyntax-only", "-xc", f"-I{jax.ffi.include_dir()}", "-"]
+    source = "\n".join(['#include "xla/ffi/api/c_api.h"', *checks])
+    compiler = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    assert facts
+    assert compiler.returncode == 0, compiler.stderr

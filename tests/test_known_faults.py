@@ -1,0 +1,148 @@
+"""Inputs that broke other sequence kernels, each with its right answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_ext
+from problems import Problem, assert_close, problem
+
+
+def column(values, dtype=np.float32):
+    return np.asarray(values, dtype)[:, None]
+
+
+def one_channel(x, u, *, initial=None, d_output=1, d_carry=0, **options):
+    operands = {"x": column(x), "u": np.float32([u])}
+    if initial is not None:
+        operands["initial_carry"] = np.float32([initial])
+    cotangents = {"output": column([d_output] * len(x)), "carry": np.float32([d_carry])}
+    return Problem(operands, options, cotangents)
+
+
+def assert_exactly(results, **expected):
+    for name, values in expected.items():
+        np.testing.assert_array_equal(results[name].ravel(), values, err_msg=name)
+
+
+def test_a_boundary_is_read_at_the_right_step(implementation):
+    results = one_channel([1] * 4, 0.5, segment_ids=np.int32([0, 0, 1, 1])).run(implementation)
+    assert_exactly(results, output=[1, 1.5, 1, 1.5], d_x=[1.5, 1, 1.5, 1], d_u=2)
+
+
+def test_the_carrys_cotangent_counts(implementation):
+    results = one_channel([1] * 3, 0.5, initial=4, d_output=0, d_carry=1).run(implementation)
+    assert_exactly(results, carry=2.25, d_u=5, d_x=[0.25, 0.5, 1], d_initial_carry=0.125)
+
+
+def test_reverse_over_padding(implementation):
+    results = one_channel([1, 4, np.nan, np.nan], 0.5, seq_lengths=2, reverse=True)
+    results = results.run(implementation)
+    assert_exactly(results, output=[3, 4, 0, 0], carry=3, d_x=[1, 1.5, 0, 0], d_u=4)
+
+
+def test_an_empty_row_passes_its_carry_through(implementation):
+    case = problem((3,), 4, 2, seq_lengths=np.int32([0, 2, 4]))
+    case.operands["initial_carry"] = np.full((3, 2), 7, np.float32)
+    results = case.check(implementation)
+    np.testing.assert_array_equal(results["carry"][0], 7)
+    np.testing.assert_array_equal(results["d_initial_carry"][0], case.cotangents["carry"][0])
+
+
+@pytest.mark.parametrize(
+    ("ids", "output"),
+    [([0, 1, 0], [3, 2, 3]), ([0, -1, 0], [3, 0, 3]), ([-1, 0, 0], [0, 4, 7]), ([-5] * 3, [0] * 3)],
+)
+def test_only_the_first_run_of_an_id_gets_the_carry(implementation, ids, output):
+    results = one_channel([1, 2, 3], 1, initial=2, segment_ids=np.int32(ids)).run(implementation)
+    assert_exactly(results, output=output)
+
+
+def test_a_cut_on_a_boundary(implementation):
+    results = one_channel([1, 1], 0.5, initial=1.5, reset_carry=True).run(implementation)
+    assert_exactly(results, output=[1, 1.5], d_initial_carry=0)
+
+
+def test_a_reset_discards_a_nan_carry(implementation):
+    case = one_channel([1, 1], 0.5, initial=np.nan, reset_carry=True)
+    assert_exactly(case.run(implementation), output=[1, 1.5], d_u=1)
+
+
+@pytest.mark.parametrize("u", [0, 2, -2, 1.25, 8])
+def test_a_dead_relu_does_not_overflow(implementation, u):
+    results = one_channel([-9, 1] * 2048, u).run(implementation)
+    assert_exactly(results, output=[0, 1] * 2048, d_x=[0, 1] * 2048, d_u=0)
+
+
+@pytest.mark.parametrize("u", [3, 1e30])
+def test_a_steep_gate_over_a_zero_state_stays_finite(implementation, u):
+    assert_exactly(one_channel([0] * 4096, u).run(implementation), output=0, d_x=0, d_u=0)
+
+
+def test_a_steep_gate_over_a_zero_cotangent_stays_finite(implementation):
+    case = one_channel([0] * 4096, 1e30, activation="tanh", d_output=0)
+    assert_exactly(case.run(implementation), output=0, d_x=0, d_u=0)
+
+
+def test_an_unstable_fixed_point_holds_as_in_a_loop(implementation):
+    case = one_channel([-2] * 2000, 3, initial=1, d_output=0)
+    assert_exactly(case.run(implementation), output=1)
+
+
+@pytest.mark.parametrize("mask", [None, "bool", "scalar"])
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+def test_special_values_spread_as_in_a_loop(implementation, activation, poison, mask):
+    case = problem((2,), 700, 40, mask=mask, activation=activation)
+    case.operands["x"][1, np.arange(40) * 17, np.arange(40)] = poison
+    results, expected = case.run(implementation), case.expected()
+    for name in ("output", "carry"):
+        assert_close(results[name], expected[name], 1e-5, name)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_state_is_not_a_16_bit_accumulator(implementation, dtype):
+    x, u = jnp.ones((4096, 1), dtype), jnp.ones(1, dtype)
+    carry, _ = jax_ext.indrnn(x, u, return_carry=True, implementation=implementation)
+    assert carry.dtype == np.float32
+    assert carry == 4096
+
+
+def test_inference_zoneout(implementation):
+    problem((2,), 50, 4, activation="tanh", zoneout_mask=0.7).check(implementation)
+
+
+def test_relus_derivative_at_zero_is_zero(implementation):
+    assert_exactly(one_channel([1, -1, 1], 1).run(implementation), d_x=[1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("length", "valid"),
+    [
+        (np.int8(100), 100),
+        (np.int8(-3), 0),
+        (np.uint8(255), 200),
+        (np.uint32(2**32 - 1), 200),
+        (np.int64(2**32 + 1), 200),
+        (np.int64(-(2**32) + 1), 0),
+        (np.int32(-(2**31)), 0),
+    ],
+)
+def test_lengths_are_clamped_in_any_integer_type(implementation, length, valid):
+    y = jax_ext.indrnn(jnp.ones((200, 1)), [0], seq_lengths=length, implementation=implementation)
+    assert y.sum() == valid
+
+
+def test_wide_ids_keep_all_their_bits(implementation, x64):
+    case = one_channel([1, 1, 1], 1, segment_ids=np.int64([1, 2**32 + 1, 2**31]))
+    assert_exactly(case.run(implementation), output=[1, 1, 1])
+
+
+def test_gradients_repeat_bit_for_bit():
+    x, d_output = jax.random.normal(jax.random.key(0), (2, 64, 2048, 256))
+    u = jnp.linspace(-1, 1, 256)
+    gradients = jax.jit(lambda *operands: jax.vjp(jax_ext.indrnn, *operands)[1](d_output))
+    first = gradients(x, u, u)
+    for _ in range(19):
+        for again, expected in zip(gradients(x, u, u), first, strict=True):
+            assert jnp.array_equal(again, expected)

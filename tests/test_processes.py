@@ -1,0 +1,90 @@
+"""Behaviour that only a fresh process can show."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+def run(code, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    process = subprocess.run(
+        command, env=os.environ | environment, text=True, capture_output=True, timeout=240, check=False
+    )
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
+def test_import_starts_no_back_end_and_needs_neither_cuda_nor_flax():
+    code = """
+        import sys, pathlib, jax_ext
+        from jax._src import xla_bridge
+        libraries = pathlib.Path("/proc/self/maps").read_text()
+        print(xla_bridge.backends_are_initialized(), "flax" in sys.modules)
+        print("libnvrtc" in libraries, "libcuda.so" in libraries)
+    """
+    assert run(code).split() == ["False"] * 4
+
+
+def test_cpu_bits_do_not_depend_on_the_number_of_threads():
+    code = """
+        import hashlib, os
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}])
+        import jax, jax_ext, numpy as np
+        x = np.random.default_rng(0).normal(size=(3, 600, 700)).astype("f4")
+        x[:, 100:] = 0  # so that states decay through the subnormal numbers
+        y, pull_back = jax.vjp(jax_ext.indrnn, x, np.linspace(-1, 1, 700, dtype="f4"))
+        print(hashlib.sha256(b"".join(a.tobytes() for a in (y, *pull_back(y)))).hexdigest())
+    """
+    assert len({run(code.format(cores=cores), JAX_PLATFORMS="cpu") for cores in (1, 64)}) == 1
+
+
+@pytest.mark.gpu
+def test_the_first_call_can_be_captured_in_a_graph(tmp_path):
+    code = """
+        import jax, jax.numpy as jnp, jax_ext
+
+        def step(carry, x):
+            def loss(u):
+                new, y = jax_ext.indrnn(x, u, initial_carry=carry, return_carry=True)
+                return y.sum(), new
+            d_u, carry = jax.grad(loss, has_aux=True)(jnp.full(2, 0.5))
+            return carry, d_u
+
+        run = jax.jit(lambda carry, xs: jax.lax.scan(step, carry, xs), donate_argnums=0)
+        for scale in (1.0, 2.0, 1.0):
+            carry, d_u = run(jnp.zeros((3, 2)), jnp.full((2, 3, 2, 2), scale))
+            print(carry[0, 0], *d_u[:, 0])
+    """
+    on = "--xla_gpu_enable_command_buffer=FUSION,CUSTOM_CALL,WHILE --xla_gpu_graph_min_graph_size=1"
+    for name, flags in (("on", on), ("off", "--xla_gpu_enable_command_buffer=")):
+        printed = run(code, XLA_FLAGS=flags, JAX_EXT_CACHE_DIR=str(tmp_path / name))
+        assert printed.splitlines() == ["1.875 3.0 12.0", "3.75 6.0 24.0", "1.875 3.0 12.0"]
+        assert len(list((tmp_path / name).iterdir())) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("sabotage", "message"),
+    [
+        ("#error injected", "NVRTC could not compile scan/forward.cu.*injected"),
+        (
+            "#undef __launch_bounds__\n#define __launch_bounds__(...) __attribute__((launch_bounds(1)))",
+            "CUDA could not launch indrnn_relu_forward.*CUDA_ERROR",
+        ),
+    ],
+    ids=["compile", "launch"],
+)
+def test_a_cuda_failure_is_an_exception(tmp_path, sabotage, message):
+    header = tmp_path / "sabotage.h"
+    header.write_text(sabotage + "\n")
+    code = f"""
+        import jax, jax.numpy as jnp, jax_ext, pytest
+        with pytest.raises(jax.errors.JaxRuntimeError, match={"(?s)" + message!r}):
+            jax_ext.indrnn(jnp.ones((3, 2)), jnp.ones(2)).block_until_ready()
+        print(jnp.arange(4).sum())
+    """
+    flags = f"--pre-include={header}"
+    assert run(code, JAX_EXT_NVRTC_FLAGS=flags, JAX_EXT_CACHE_DIR=str(tmp_path)).strip() == "6"

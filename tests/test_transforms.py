@@ -1,0 +1,201 @@
+"""JAX's transforms, against Python loops and the plain-JAX implementation."""
+
+import functools
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import P
+
+import jax_ext
+from problems import EVERYTHING, assert_close, assert_trees_close, problem
+
+
+def stack(trees, axis=0):
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
+
+
+def loss_of(op, **fixed):
+    def loss(operands, options):
+        carry, output = op(**operands, **options, **fixed, return_carry=True)
+        return jnp.sin(output).sum() + jnp.cos(carry).sum()
+
+    return loss
+
+
+def check_vmap(mapped, implementation, *, axis=0, **static):
+    """Maps the `mapped` arguments, and compares values and each member's gradients with a loop."""
+    cases = [problem((2,), 40, 4, uses=EVERYTHING, mask="bool", seed=s, **static) for s in range(3)]
+    members = [{name: (c.operands | c.options)[name] for name in mapped} for c in cases]
+    loss = loss_of(jax_ext.indrnn, implementation=implementation, **static)
+
+    def run(member):
+        operands = {name: member.get(name, x) for name, x in cases[0].operands.items()}
+        options = {k: member.get(k, x) for k, x in cases[0].options.items() if k not in static}
+        return jax.value_and_grad(loss)(operands, options)
+
+    looped = stack(list(map(jax.jit(run), members)))
+    assert_trees_close(jax.jit(jax.vmap(run, axis))(stack(members, axis)), looped)
+
+
+SUBSETS = [s for n in (1, 2, 3) for s in itertools.combinations(("x", "u", "initial_carry"), n)]
+OTHERS = [(name,) for name in ("bias", "zoneout_mask", "seq_lengths", "segment_ids", "reset_carry")]
+
+
+@pytest.mark.parametrize("mapped", SUBSETS + OTHERS, ids="+".join)
+def test_vmap_over_some_operands(implementation, mapped):
+    check_vmap(mapped, implementation)
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+@pytest.mark.parametrize("axis", range(4))
+def test_vmap_over_any_axis(axis, time_major):
+    check_vmap(["x"], "kernel", axis=axis, time_major=time_major, reverse=True)
+
+
+def test_vmap_clips_each_members_gradient(implementation):
+    x = problem((3,), 9, 2).operands["x"]
+    op = functools.partial(jax_ext.indrnn, grad_clip=0.5, implementation=implementation)
+    u = jnp.full(2, 0.9)
+    members = [jax.grad(lambda u, row=row: op(row, u).sum())(u) for row in x]
+    assert_close(jax.grad(lambda u: jax.vmap(op, (0, None))(x, u).sum())(u), sum(members), 1e-6)
+    assert sum(members).max() > 0.5
+
+
+def test_gradients_through_nested_vmaps(implementation):
+    rng = np.random.default_rng(0)
+    xs, us = rng.normal(size=(2, 5, 20, 4)).astype("f4"), rng.random((3, 4)).astype("f4")
+    op = functools.partial(jax_ext.indrnn, implementation=implementation)
+
+    def looped(xs, us):
+        return jnp.stack([jnp.stack([op(x, u) for x in xs]) for u in us])
+
+    def run(function):
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1)))(xs, us)
+
+    assert_trees_close(run(jax.vmap(jax.vmap(op, (0, None)), (None, 0))), run(looped))
+
+
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (1, 0)])
+def test_vmap_is_one_call_on_operands_left_as_they_lie(in_axes):
+    x = jnp.ones((3, 5, 7, 11) if in_axes[0] == 0 else (5, 3, 7, 11) if in_axes[0] else (5, 7, 11))
+    u = jnp.ones(11 if in_axes[1] is None else (3, 11))
+    op = jax.vmap(jax_ext.indrnn, in_axes, out_axes=in_axes[0] or 0)
+    text = jax.jit(lambda x, u: jax.vjp(op, x, u)[1](op(x, u))).lower(x, u).as_text()
+    calls = re.findall(r"custom_call @jax_ext_scan_(\w+)_v1.*-> .*tensor<(\d+x\d+x7x11)xf32>", text)
+    shape = "5x3x7x11" if in_axes[0] else "3x5x7x11"
+    assert set(calls) == {("forward", shape), ("backward", shape)}
+    assert not re.search(r"stablehlo\.(while|transpose.*7x11)", text)
+    assert not re.search(r"reshape.*tensor<15x", text)
+
+
+def test_time_major_costs_no_transpose():
+    op = functools.partial(jax_ext.indrnn, time_major=True, reverse=True)
+    text = jax.jit(jax.grad(lambda x: op(x, jnp.ones(4)).sum())).lower(jnp.ones((5, 3, 4))).as_text()
+    assert "jax_ext_scan_backward" in text
+    assert not re.search(r"stablehlo\.(transpose|reverse)", text)
+
+
+def on_both(function):
+    """Checks that `function(op)` gives the same with the kernels as with plain JAX."""
+    ops = (functools.partial(jax_ext.indrnn, implementation=i) for i in ("kernel", "xla"))
+    assert_trees_close(*(function(op) for op in ops))
+
+
+def test_jacrev():
+    operands = problem((2,), 5, 3, uses=("bias", "initial_carry")).operands
+    on_both(lambda op: jax.jit(jax.jacrev(lambda operands: op(**operands)))(operands))
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize(
+    ("uses", "mask", "reverse"),
+    [(("initial_carry",), None, True), (EVERYTHING, "bool", False), (EVERYTHING, "float", True)],
+)
+def test_second_derivatives(activation, uses, mask, reverse, outer):
+    case = problem((3,), 7, 2, uses=uses, mask=mask, seed=1)
+
+    def hessian(op):
+        loss = loss_of(op, activation=activation, reverse=reverse)
+        return jax.jit(outer(jax.grad(loss)))(case.operands, case.options)
+
+    on_both(hessian)
+
+
+def test_a_known_hessian(implementation):
+    def carry(u):
+        options = {"initial_carry": 1.0, "return_carry": True, "implementation": implementation}
+        return jax_ext.indrnn(jnp.zeros((3, 1)), u[None], **options)[0][0]
+
+    assert (jax.grad(carry)(0.5), jax.hessian(carry)(0.5)) == (0.75, 3)
+
+
+def test_jvp_works_in_plain_jax():
+    op = functools.partial(jax_ext.indrnn, jnp.ones((3, 1)), implementation="xla")
+    _, tangent = jax.jvp(op, [jnp.array([0.5])], [jnp.ones(1)])
+    np.testing.assert_array_equal(tangent, [[0], [1], [2]])
+
+
+@pytest.mark.parametrize("grad_clip", [None, 5.0])
+def test_inside_scan_and_checkpoint(grad_clip):
+    operands = problem((5, 2), 6, 3, uses=("bias",)).operands
+
+    def gradients(op):
+        def loss(operands):
+            @jax.checkpoint
+            def chunk(carry, x):
+                options = {"initial_carry": carry, "return_carry": True, "grad_clip": grad_clip}
+                return op(x, operands["u"], operands["bias"], **options)
+
+            return jnp.sin(jax.lax.scan(chunk, jnp.ones((2, 3)), operands["x"])[1]).sum()
+
+        return jax.jit(jax.value_and_grad(loss))(operands)
+
+    on_both(gradients)
+
+
+def test_without_jit():
+    with jax.disable_jit():
+        d_u = jax.grad(lambda u: jax_ext.indrnn(jnp.ones((2, 1)), u).sum())(jnp.ones(1))
+    assert d_u == 1
+
+
+@pytest.mark.parametrize("grad_clip", [None, 2.0])
+@pytest.mark.parametrize("mode", ["shard_map", "Auto", "Explicit"])
+def test_sharded_operands_give_the_same_gradients(implementation, mode, grad_clip):
+    case = problem((4,), 9, 6, uses=("bias", "initial_carry", "seq_lengths"))
+    axis_type = getattr(jax.sharding.AxisType, "Explicit" if mode == "shard_map" else mode)
+    mesh = jax.make_mesh((2, 2), ("b", "d"), (axis_type,) * 2, devices=jax.devices("cpu"))
+    arrays = case.operands | case.options
+    specs = {"x": P("b", None, "d"), "initial_carry": P("b", "d"), "seq_lengths": P("b")}
+    specs |= {"u": P("d"), "bias": P("d")}
+
+    def op(arrays):
+        return jax_ext.indrnn(**arrays, grad_clip=grad_clip, implementation=implementation)
+
+    def gradients(op, arrays):
+        operands = {name: arrays[name] for name in case.operands}
+        return jax.jit(jax.grad(lambda new, old: jnp.sin(op(old | new)).sum()))(operands, arrays)
+
+    expected = gradients(op, arrays)
+    with jax.set_mesh(mesh):
+        sharded = {name: jax.device_put(array, specs[name]) for name, array in arrays.items()}
+        if mode == "shard_map":
+            op = jax.shard_map(op, in_specs=(specs,), out_specs=specs["x"])
+        assert_trees_close(gradients(op, sharded), expected)
+
+
+@pytest.mark.parametrize("implementation", [None, "kernel"])
+def test_platforms_without_kernels(implementation):
+    op = functools.partial(jax_ext.indrnn, implementation=implementation)
+    traced = jax.jit(jax.grad(lambda x: op(x, jnp.ones(2)).sum())).trace(jnp.ones((3, 2)))
+    if implementation == "kernel":
+        with pytest.raises(ValueError, match="needs the CPU or CUDA platform"):
+            traced.lower(lowering_platforms=("tpu",))
+    else:
+        assert "custom_call" not in traced.lower(lowering_platforms=("tpu",)).as_text()
+        for platform in ("cpu", "cuda"):
+            assert "custom_call @jax_ext" in traced.lower(lowering_platforms=(platform,)).as_text()
