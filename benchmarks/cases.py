@@ -60,7 +60,11 @@ class Case:
     def target(self, platform: str) -> float | None:
         """The most that forward plus backward may take, as a multiple of the floor."""
         if platform == "cpu":
-            return CPU_TARGETS[self.activation] if self.has_peers and self.shape_name == "pixels" else None
+            return (
+                CPU_TARGETS[self.activation]
+                if self.has_peers and self.shape_name == "pixels"
+                else None
+            )
         target = GPU_TARGETS[self.activation].get(self.shape_name)
         if target is None:
             return None
@@ -75,14 +79,21 @@ class Case:
     def input_sets(self) -> list[timing.Arguments]:
         """Enough of `(x, u, bias, cotangent, traced options)` to defeat the caches."""
         copies = timing.copies_needed(math.prod(self.shape) * jnp.dtype(self.dtype).itemsize)
-        return [(*_arrays(self.shape, self.dtype, seed), _options(self, seed)) for seed in range(copies)]
+        return [
+            (*_arrays(self.shape, self.dtype, seed), _options(self, seed)) for seed in range(copies)
+        ]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _arrays(shape: tuple[int, ...], dtype: str, seed: int) -> tuple[Array, ...]:
     keys = jax.random.split(jax.random.key(seed, impl="rbg"), 4)
     x, cotangent = (jax.random.normal(key, shape).astype(dtype) for key in keys[:2])
-    return x, jax.random.uniform(keys[2], shape[-1:]), jax.random.normal(keys[3], shape[-1:]), cotangent
+    return (
+        x,
+        jax.random.uniform(keys[2], shape[-1:]),
+        jax.random.normal(keys[3], shape[-1:]),
+        cotangent,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -99,7 +110,11 @@ def _options(case: Case, seed: int) -> dict[str, Array]:
 
 def all_cases(platform: str) -> list[Case]:
     if platform == "cpu":
-        return [Case(activation, name) for activation in ("relu", "tanh") for name in ("pixels", "words")]
+        return [
+            Case(activation, name)
+            for activation in ("relu", "tanh")
+            for name in ("pixels", "words")
+        ]
     main = ("pixels", "words", "wide")
     return [
         *(Case("relu", name) for name in SHAPES),

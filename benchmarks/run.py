@@ -43,7 +43,9 @@ def measure(contender: Contender, case: Case, sets: list[timing.Arguments], expe
     """Checks a contender's results, then times it."""
     sets = [contender.prepare(arguments) for arguments in sets]
     results = contender.restore(contender.both(*sets[0]))
-    for name, actual, reference in zip(("h", "d_x", "d_u", "d_bias"), results, expected, strict=True):
+    for name, actual, reference in zip(
+        ("h", "d_x", "d_u", "d_bias"), results, expected, strict=True
+    ):
         if not (error := relative_error(actual, reference)) <= TOLERANCES[case.dtype]:
             raise AssertionError(f"{case.name}: {name} is off by {error:.2g}")
     return {
@@ -80,7 +82,10 @@ def training_step_time(implementation: pixel_mnist.Implementation) -> float:
     """The wall time of one step in a running loop."""
     trainer = pixel_mnist.Trainer(pixel_mnist.PAPER, implementation)
     rng = np.random.default_rng(0)
-    batch = rng.random((pixel_mnist.BATCH, 784, 1), "float32"), rng.integers(10, size=pixel_mnist.BATCH)
+    batch = (
+        rng.random((pixel_mnist.BATCH, 784, 1), "float32"),
+        rng.integers(10, size=pixel_mnist.BATCH),
+    )
     for _ in range(3):
         trainer.step(*batch).block_until_ready()
     steps, start = 0, time.perf_counter()
@@ -110,7 +115,9 @@ def describe(row: Row) -> str:
 
     verdict = f"{'met' if row['met'] else 'MISSED'}: {row['target']}" if "target" in row else ""
     peers = ", ".join(
-        f"{name} skipped ({peer['skipped']})" if "skipped" in peer else f"{name} {peer['both_us']:.0f}"
+        f"{name} skipped ({peer['skipped']})"
+        if "skipped" in peer
+        else f"{name} {peer['both_us']:.0f}"
         for name, peer in row["peers"].items()
     )
     times = cell("forward_us"), cell("both_us"), cell("floor_us"), cell("times_floor", 2)
@@ -132,12 +139,18 @@ def main(argv: list[str] | None = None) -> None:
     if not arguments.json.parent.is_dir():
         parser.error(f"--json must be in an existing folder, got {arguments.json}")
 
-    setup = {"device": jax.devices()[0].device_kind, "jax": jax.__version__, "jax_ext": jax_ext.__version__}
+    setup = {
+        "device": jax.devices()[0].device_kind,
+        "jax": jax.__version__,
+        "jax_ext": jax_ext.__version__,
+    }
     print(", ".join(f"{name} {value}" for name, value in setup.items()))
     print(COLUMNS.format("µs", "forward", "both", "floor", "× floor", "target", "peers, both"))
     rows = []
     for name in names:
-        rows.append(run_case(cases[name], not arguments.no_peers) if name in cases else run_training())
+        rows.append(
+            run_case(cases[name], not arguments.no_peers) if name in cases else run_training()
+        )
         print(describe(rows[-1]), flush=True)
         arguments.json.write_text(json.dumps(setup | {"rows": rows}, indent=1) + "\n")
 

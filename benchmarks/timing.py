@@ -1,5 +1,6 @@
 """Times functions by the method of docs/performance.md. All times are in microseconds."""
 
+import importlib
 import itertools
 import math
 import statistics
@@ -35,12 +36,14 @@ class _Rotation:
         return self._function(*next(self._arguments))
 
 
-def kernel_times(function: Callable[..., Any], sets: Sequence[Arguments]) -> list[tuple[str, float]]:
+def kernel_times(
+    function: Callable[..., Any], sets: Sequence[Arguments]
+) -> list[tuple[str, float]]:
     """The median device time of each GPU kernel that a call launches."""
-    from jax.experimental.mosaic.gpu.profiler import Cupti
+    profiler = importlib.import_module("jax.experimental.mosaic.gpu.profiler")  # GPU only
 
     iterations = max(MIN_CALLS, len(sets))
-    measure = Cupti(finalize=False).measure
+    measure = profiler.Cupti(finalize=False).measure
     _, calls = measure(_Rotation(function, sets), aggregate=False, iterations=iterations)()
     return [
         (launches[0][0], 1e3 * statistics.median(milliseconds for _, milliseconds in launches))

@@ -40,15 +40,17 @@ class Recipe:
     steps: int
 
 
-PAPER = Recipe(layers=6, features=128, side=28, learning_rate=2e-4, steps=20_000)
-SMALL = Recipe(layers=4, features=64, side=14, learning_rate=2e-3, steps=3_000)
+PAPER = Recipe(layers=6, features=128, side=28, learning_rate=2e-4, steps=40_000)
+SMALL = Recipe(layers=4, features=64, side=14, learning_rate=2e-3, steps=5_000)
 
 
 class Block(nnx.Module):
     def __init__(self, indrnn: IndRNN, rngs: nnx.Rngs) -> None:
         self.indrnn = indrnn
         self.norm = nnx.BatchNorm(indrnn.hidden_features, momentum=0.9, rngs=rngs)
-        self.dropout = nnx.Dropout(DROPOUT, broadcast_dims=(1,), rngs=rngs)  # one mask for all steps
+        self.dropout = nnx.Dropout(
+            DROPOUT, broadcast_dims=(1,), rngs=rngs
+        )  # one mask for all steps
 
     def __call__(self, x: Array) -> Array:
         return self.dropout(self.norm(self.indrnn(x)))
@@ -135,7 +137,9 @@ def as_sequences(images: np.ndarray, side: int) -> np.ndarray:
     return blocks.mean((2, 4)).reshape(len(images), side * side, 1)
 
 
-def train(trainer: Trainer, recipe: Recipe, training: Split, held_out: Split, seed: int) -> list[Report]:
+def train(
+    trainer: Trainer, recipe: Recipe, training: Split, held_out: Split, seed: int
+) -> list[Report]:
     pixels, held_out_pixels = (as_sequences(s.images, recipe.side) for s in (training, held_out))
     rng = np.random.default_rng(seed)
     start, reports = time.perf_counter(), []
@@ -186,7 +190,9 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         parser.error(f"--seed must not be negative, got {arguments.seed}")
     # Checked now, so that a finished run is not lost to a typing error.
     if not arguments.plot.parent.is_dir() or arguments.plot.suffix not in (".png", ".pdf", ".svg"):
-        parser.error(f"--plot must be a .png, .pdf or .svg in an existing folder, got {arguments.plot}")
+        parser.error(
+            f"--plot must be a .png, .pdf or .svg in an existing folder, got {arguments.plot}"
+        )
     return arguments
 
 

@@ -33,3 +33,10 @@ def activation(request):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def standard_promotion():
+    """For code that runs Flax's own layers, which promote dtypes and ranks."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield

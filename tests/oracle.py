@@ -100,7 +100,9 @@ def indrnn(operands, options, cotangents):
     d_h = np.where(np.asarray(options.get("reset_carry", False))[..., None], 0, d_h)
     gradients = {"x": d_x, "u": d_u, "bias": d_x, "initial_carry": d_h}
     results = {"output": _restore(trace.output, shape, options), "carry": carry}
-    return results | {f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in operands.items()}
+    return results | {
+        f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in operands.items()
+    }
 
 
 def _sum_to(array, shape):

@@ -26,7 +26,10 @@ def assert_close(actual, expected, tolerance, name="value"):
     assert actual.shape == expected.shape, name
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite], err_msg=name)
-    error, size = np.linalg.norm(actual[finite] - expected[finite]), np.linalg.norm(expected[finite])
+    error, size = (
+        np.linalg.norm(actual[finite] - expected[finite]),
+        np.linalg.norm(expected[finite]),
+    )
     assert error <= tolerance * size, f"{name}: error {error:.3g} on a norm of {size:.3g}"
 
 

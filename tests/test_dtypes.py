@@ -50,6 +50,8 @@ def test_python_scalars_do_not_promote(implementation, x64):
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, bool])
 def test_integer_data_becomes_float32(implementation, dtype, wide):
     with jax.enable_x64(wide):
-        y = jax_ext.indrnn(np.ones((3, 1), dtype), [2], zoneout_mask=1, implementation=implementation)
+        y = jax_ext.indrnn(
+            np.ones((3, 1), dtype), [2], zoneout_mask=1, implementation=implementation
+        )
     assert y.dtype == np.float32
     np.testing.assert_array_equal(y, [[1], [3], [7]])

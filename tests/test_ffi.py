@@ -53,7 +53,11 @@ def shared_operands():
 
 
 def forward():
-    results = {"output": array((2, 3, 4)), "states": array((2, 3, 4)), "final_carry": array((2, 1, 4))}
+    results = {
+        "output": array((2, 3, 4)),
+        "states": array((2, 3, 4)),
+        "final_carry": array((2, 1, 4)),
+    }
     return Call("jax_ext_scan_forward_v1", {"x": array((2, 3, 4))} | shared_operands(), results)
 
 
@@ -112,7 +116,12 @@ def test_a_misshapen_buffer_is_refused(make, side, name):
 @pytest.mark.parametrize(("make", "side", "name"), BUFFERS)
 def test_a_mistyped_buffer_is_refused(make, side, name, x64):
     good = getattr(make(), side)[name]
-    for dtype in (np.int32, np.complex64, np.float64, jnp.bfloat16 if name == "flags" else np.uint8):
+    for dtype in (
+        np.int32,
+        np.complex64,
+        np.float64,
+        jnp.bfloat16 if name == "flags" else np.uint8,
+    ):
         call = make()
         getattr(call, side)[name] = array(good.shape, dtype)
         assert_refused(call, "must have dtype|unsupported dtype|must be floats")

@@ -70,6 +70,7 @@ def test_a_reset_discards_a_nan_carry(implementation):
 
 
 @pytest.mark.parametrize("u", [0, 2, -2, 1.25, 8])
+@pytest.mark.sanitize
 def test_a_dead_relu_does_not_overflow(implementation, u):
     results = one_channel([-9, 1] * 2048, u).run(implementation)
     assert_exactly(results, output=[0, 1] * 2048, d_x=[0, 1] * 2048, d_u=0)

@@ -22,4 +22,6 @@ def test_more_than_2_to_the_32_elements(shape):
         return [array[row, step, -1] for array in (y, d_x) for row, step in ((0, 0), (-1, -1))]
 
     limit = 2 - 2.0 ** (1 - shape[1])
-    np.testing.assert_array_equal(np.float32(corners(jnp.ones(shape, "bfloat16"))), [1, limit, limit, 1])
+    np.testing.assert_array_equal(
+        np.float32(corners(jnp.ones(shape, "bfloat16"))), [1, limit, limit, 1]
+    )

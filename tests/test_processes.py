@@ -11,7 +11,12 @@ import pytest
 def run(code, **environment):
     command = [sys.executable, "-c", textwrap.dedent(code)]
     process = subprocess.run(
-        command, env=os.environ | environment, text=True, capture_output=True, timeout=240, check=False
+        command,
+        env=os.environ | environment,
+        text=True,
+        capture_output=True,
+        timeout=240,
+        check=False,
     )
     assert process.returncode == 0, process.stderr
     return process.stdout
@@ -71,7 +76,8 @@ def test_the_first_call_can_be_captured_in_a_graph(tmp_path):
     [
         ("#error injected", "NVRTC could not compile scan/forward.cu.*injected"),
         (
-            "#undef __launch_bounds__\n#define __launch_bounds__(...) __attribute__((launch_bounds(1)))",
+            "#undef __launch_bounds__\n"
+            "#define __launch_bounds__(...) __attribute__((launch_bounds(1)))",
             "CUDA could not launch indrnn_relu_forward.*CUDA_ERROR",
         ),
     ],

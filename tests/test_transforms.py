@@ -94,7 +94,9 @@ def test_vmap_is_one_call_on_operands_left_as_they_lie(in_axes):
 
 def test_time_major_costs_no_transpose():
     op = functools.partial(jax_ext.indrnn, time_major=True, reverse=True)
-    text = jax.jit(jax.grad(lambda x: op(x, jnp.ones(4)).sum())).lower(jnp.ones((5, 3, 4))).as_text()
+    text = (
+        jax.jit(jax.grad(lambda x: op(x, jnp.ones(4)).sum())).lower(jnp.ones((5, 3, 4))).as_text()
+    )
     assert "jax_ext_scan_backward" in text
     assert not re.search(r"stablehlo\.(transpose|reverse)", text)
 

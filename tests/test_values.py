@@ -34,6 +34,7 @@ def test_the_oracle_agrees_with_finite_differences(activation, mask):
 
 
 @pytest.mark.parametrize("seed", range(72))
+@pytest.mark.sanitize
 def test_options_combine(implementation, seed):
     draw = random.Random(seed)
     problem(
@@ -77,6 +78,7 @@ def test_grid_limits(implementation, shape):
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("uses", [("bias", "initial_carry"), EVERYTHING])
 @pytest.mark.parametrize("shape", [(0, 4, 2), (3, 0, 2), (3, 4, 0), (0, 0, 0)])
+@pytest.mark.sanitize
 def test_empty_axes(implementation, shape, uses, time_major):
     problem(shape[:1], *shape[1:], uses=uses, time_major=time_major).check(implementation)
 
@@ -123,7 +125,9 @@ def test_one_gradient_of_one_result(implementation, name, result):
 
     def loss(operand):
         arguments = case.operands | case.options | {name: operand}
-        carry, output = jax_ext.indrnn(**arguments, return_carry=True, implementation=implementation)
+        carry, output = jax_ext.indrnn(
+            **arguments, return_carry=True, implementation=implementation
+        )
         return ((carry if result == "carry" else output) * case.cotangents[result]).sum()
 
     assert_close(jax.jit(jax.grad(loss))(case.operands[name]), case.expected()[f"d_{name}"], 1e-4)
@@ -154,3 +158,9 @@ def test_the_mask_gets_no_gradient(implementation, grad_clip):
         return jax_ext.indrnn(jnp.ones((4, 2)), jnp.ones(2), **options).sum()
 
     np.testing.assert_array_equal(jax.grad(loss)(jnp.full((4, 2), 0.5)), 0)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("rows", "channels"), [(9, 1030), (33, 1032), (130, 1031)])
+def test_every_tiling_with_ragged_edges(rows, channels):
+    problem((rows,), 37, channels, uses=EVERYTHING, mask="bool", reverse=True).check("kernel")

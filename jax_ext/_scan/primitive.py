@@ -36,13 +36,11 @@ def _flat(
 _compiled = jax.jit(functools.partial(_flat, bind), static_argnames=("spec", "names"))
 
 
-@scan_p.def_impl
 def _evaluate(*values: Array, spec: Pass, names: Names) -> list[Array]:
     with jax.disable_jit(False):
         return _compiled(*values, spec=spec, names=names)
 
 
-@scan_p.def_abstract_eval
 def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[ShapedArray]:
     shape = lax.broadcast_shapes(*(operand.shape for operand in operands))
     # Under an explicit mesh, an axis is sharded as the first operand that shards it.
@@ -69,7 +67,9 @@ def _batch(
     """Makes the mapped axis one more batch axis. Unmapped operands broadcast along it for free."""
     mapped = {name: axis for name, axis in zip(names, axes, strict=True) if axis is not None}
     # A mapped array of steps stays as it lies, unless channels would no longer be last.
-    per_step = [mapped[name] for name in (*spec.cell.inputs, "states", "d_output") if name in mapped]
+    per_step = [
+        mapped[name] for name in (*spec.cell.inputs, "states", "d_output") if name in mapped
+    ]
     rank = values[0].ndim - (axes[0] is not None)
     new_axis = next((axis for axis in per_step if axis < rank), 0)
 
@@ -115,6 +115,8 @@ def _lowering(run: Callable[[Pass, Arrays], Arrays]) -> Any:
     return mlir.lower_fun(functools.partial(_flat, run), multiple_results=True)
 
 
+scan_p.def_impl(_evaluate)
+scan_p.def_abstract_eval(_abstract_eval)
 batching.primitive_batchers[scan_p] = _batch
 ad.primitive_jvps[scan_p] = _jvp
 mlir.register_lowering(scan_p, _lowering(_without_kernels))

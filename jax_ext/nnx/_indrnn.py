@@ -125,7 +125,9 @@ class IndRNN(IndRNNRecurrence):
         **options: Any,
     ) -> None:
         self.hidden_features = _checks.size("hidden_features", hidden_features)
-        super().__init__(hidden_features, dtype=dtype, param_dtype=param_dtype, rngs=rngs, **options)
+        super().__init__(
+            hidden_features, dtype=dtype, param_dtype=param_dtype, rngs=rngs, **options
+        )
         self.in_features = _checks.size("in_features", in_features)
         self.projection = nnx.Linear(
             in_features,

@@ -50,8 +50,7 @@ template <class Cell> struct BackwardPass : Sweep {
     if (slice.remaining > kSteps) slice.states[kSteps] = next_state.load();
   }
 
-  __device__ Gradients pull_back(const Slice& slice, int step, int c, Advanced cotangents) const {
-    const int flag = slice.flag(step);
+  __device__ Gradients pull_back(const Slice& slice, int step, int flag, int c, Advanced cotangents) const {
     State previous = slice.states[step + 1][c];
     if (flag == kFromCarry || step + 1 == slice.remaining) previous = initial_carry.at[c];
     if (flag == kFromNothing) previous = 0;
@@ -63,11 +62,11 @@ template <class Cell> struct BackwardPass : Sweep {
   __device__ void summarise(const Slice& slice, Map (&maps)[kWidth]) const {
     constexpr State kNothing = -State(0);  // unlike +0, the compiler may drop it from a sum
     each<kWidth>([&](int c) { maps[c] = Map::identity(); });
-    slice.each_step([&](int step) {
+    slice.each_step([&](int step, int flag) {
       each<kWidth>([&](int c) {
-        const State slope = pull_back(slice, step, c, {1, kNothing}).previous;
-        const State offset = pull_back(slice, step, c, {kNothing, slice.d_output[step][c]}).previous;
-        if (slice.flag(step) != kPadding) maps[c].then(slope, offset);
+        const State slope = pull_back(slice, step, flag, c, {1, kNothing}).previous;
+        const State offset = pull_back(slice, step, flag, c, {kNothing, slice.d_output[step][c]}).previous;
+        if (flag != kPadding) maps[c].then(slope, offset);
       });
     });
   }
@@ -76,11 +75,11 @@ template <class Cell> struct BackwardPass : Sweep {
     Stream<Data> next_d_inputs[kInputs];
     each<kInputs>([&](int i) { next_d_inputs[i] = d_inputs[i].from(slice.first); });
     Vector subtotals[kParams] = {};  // summing in two levels keeps the error down for long rows
-    slice.each_step([&](int step) {
+    slice.each_step([&](int step, int flag) {
       Vector gradients[kInputs] = {};
       each<kWidth>([&](int c) {
-        const Gradients d = pull_back(slice, step, c, {d_state.at[c], slice.d_output[step][c]});
-        if (slice.flag(step) == kPadding) return;
+        const Gradients d = pull_back(slice, step, flag, c, {d_state.at[c], slice.d_output[step][c]});
+        if (flag == kPadding) return;
         d_state.at[c] = d.previous;
         each<kInputs>([&](int i) { gradients[i].at[c] = d.input[i]; });
         each<kParams>([&](int p) { subtotals[p].at[c] += d.param[p]; });

@@ -28,8 +28,7 @@ template <class Cell> struct ForwardPass : Sweep {
   __device__ void run(const Slice& slice, Vector& state) const {
     auto next_output = output.from(slice.first);
     auto next_state = states.from(slice.first);
-    slice.each_step([&](int step) {
-      const int flag = slice.flag(step);
+    slice.each_step([&](int step, int flag) {
       Vector outputs{}, saved{};
       each<kWidth>([&](int c) {
         const Advanced next = Cell::advance(view(slice, step, c), flag == kFromNothing ? 0 : state.at[c]);
@@ -47,8 +46,7 @@ template <class Cell> struct ForwardPass : Sweep {
 
   __device__ void summarise(const Slice& slice, Map (&maps)[kWidth]) const {
     each<kWidth>([&](int c) { maps[c] = Map::identity(); });
-    slice.each_step([&](int step) {
-      const int flag = slice.flag(step);
+    slice.each_step([&](int step, int flag) {
       each<kWidth>([&](int c) {
         if (flag == kFromNothing) maps[c] = Map::zero();
         if (flag != kPadding) Cell::compose(maps[c], view(slice, step, c));

@@ -23,8 +23,8 @@ struct StepSlice {
   Stream<Mask, kMaskPerChannel>::Value mask[kSteps];
   Stream<u8, false>::Value flags[kSteps];
 
-  // Runs `body` on each step that exists. Only a row's last slice pays for the checks.
-  template <class Body> __device__ __forceinline__ void each_step(Body body) const {
+  // Runs `body(step)` on each step that exists. Only a row's last slice pays for the checks.
+  template <class Body> __device__ __forceinline__ void each_index(Body body) const {
     if (remaining >= kSteps) {
       each<kSteps>(body);
     } else {
@@ -34,11 +34,24 @@ struct StepSlice {
     }
   }
 
+  // Runs `body(step, flag)` likewise. Only a slice with a boundary or padding pays for its flags.
+  template <class Body> __device__ __forceinline__ void each_step(Body body) const {
+    unsigned unusual = remaining < kSteps;
+    each<kSteps>([&](int step) { unusual |= flag(step) ^ kContinue; });
+    if (!unusual) {
+      each<kSteps>([&](int step) { body(step, kContinue); });
+    } else {
+      each<kHasFlags ? kSteps : kSteps - 1>([&](int step) {
+        if (step < remaining) body(step, flag(step));
+      });
+    }
+  }
+
   __device__ int flag(int step) const { return kHasFlags ? flags[step][0] : kContinue; }
 
   __device__ bool has_valid_step() const {
     bool found = false;
-    each_step([&](int step) { found |= flag(step) != kPadding; });
+    each_step([&](int, int flag) { found |= flag != kPadding; });
     return found;
   }
 };
@@ -68,7 +81,7 @@ struct Sweep {
     each<kInputs>([&](int i) { next_inputs[i] = inputs[i].from(first); });
     auto next_mask = mask.from(first);
     auto next_flag = flags.from(first);
-    slice.each_step([&](int step) {
+    slice.each_index([&](int step) {
       if (kReadsInputs) each<kInputs>([&](int i) { slice.inputs[i][step] = next_inputs[i].load(); });
       if (kHasMask) slice.mask[step] = next_mask.load();
       if (kHasFlags) slice.flags[step] = next_flag.load();

@@ -19,18 +19,24 @@ constexpr int kMaxSumThreads = 1024;
 // runs over groups and blocks of channels, and its y axis over parameters.
 extern "C" __global__ void __launch_bounds__(kMaxSumThreads)
     sum_rows(const __grid_constant__ SumArguments arguments) {
-  const auto [shares, sums] = arguments.params[blockIdx.y];
+  const auto& param = arguments.params[blockIdx.y];
   const i64 channels = arguments.channels, rows = arguments.rows_per_group;
   const unsigned blocks_per_group = (channels + blockDim.x - 1) / blockDim.x;
   const i64 group = blockIdx.x / blocks_per_group;
   const i64 channel = i64(blockIdx.x % blocks_per_group) * blockDim.x + threadIdx.x;
 
+  constexpr int kBatch = 8;  // loads in flight at once
   double total = 0;
-  if (channel < channels) {
-#pragma unroll 8
-    for (i64 row = threadIdx.y; row < rows; row += blockDim.y) {
-      total += __ldg(shares + (group * rows + row) * channels + channel);
-    }
+#pragma unroll 1
+  for (i64 first = threadIdx.y; first < rows && channel < channels; first += kBatch * blockDim.y) {
+    State batch[kBatch];
+    each<kBatch>([&](int b) {
+      const i64 row = first + b * blockDim.y;
+      batch[b] = row < rows ? __ldg(param.shares + (group * rows + row) * channels + channel) : 0;
+    });
+    State subtotal = 0;
+    each<kBatch>([&](int b) { subtotal += batch[b]; });
+    total += subtotal;
   }
 
   __shared__ double totals[kMaxSumThreads];
@@ -40,5 +46,5 @@ extern "C" __global__ void __launch_bounds__(kMaxSumThreads)
     __syncthreads();
     if (threadIdx.y < half) total += own[half * blockDim.x];
   }
-  if (threadIdx.y == 0 && channel < channels) sums[group * channels + channel] = total;
+  if (threadIdx.y == 0 && channel < channels) param.sums[group * channels + channel] = total;
 }

@@ -1,6 +1,61 @@
-//! placeholder
-use crate::Program;
-/// x
-pub fn covering_programs() -> Vec<Program> {
-    Vec::new()
+//! A small set of kernel variants that has every possible pair of options, to compile without a GPU.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use jax_ext_core::DType::{BF16, Bool, F16, F32, F64};
+use jax_ext_core::{Cell, DType};
+
+use super::tiling::{Pass, Tiling};
+use super::variant::Variant;
+use crate::{Device, Program};
+
+const DEVICE: Device = Device { architecture: 90, multiprocessors: 132 };
+const DTYPES: [(DType, DType); 6] =
+    [(F32, F32), (BF16, F32), (F16, F32), (F64, F64), (F32, F64), (F16, F64)];
+const MASKS: [Option<DType>; 6] = [None, Some(Bool), Some(F16), Some(BF16), Some(F32), Some(F64)];
+/// Rows and channels that lead to each kind of tiling.
+const SHAPES: [(usize, usize); 5] = [(1, 3), (2, 512), (8, 1536), (64, 512), (256, 2048)];
+const CHOICES: [usize; 9] =
+    [Cell::ALL.len(), DTYPES.len(), MASKS.len(), SHAPES.len(), 2, 2, 2, 2, 2];
+
+/// The variant that one index into each of `CHOICES` selects, if a call can lead to it.
+fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
+    let (cell, (data, state), mask) = (Cell::ALL[choice[0]], DTYPES[choice[1]], MASKS[choice[2]]);
+    let (rows, channels) = SHAPES[choice[3]];
+    let [backward, unrounded, mask_per_channel, has_flags, nested] =
+        [4, 5, 6, 7, 8].map(|i| choice[i] == 1);
+    if mask.map_or(mask_per_channel, |mask| mask.size() > state.size()) {
+        return None;
+    }
+    let pass = if backward { Pass::Backward } else { Pass::Forward };
+    let saved = if unrounded { Some(state) } else { backward.then_some(data) };
+    let batch_axes = if nested { 3 } else { 1 };
+    let variant =
+        Variant { cell, pass, data, state, saved, mask, mask_per_channel, has_flags, batch_axes };
+    let work = variant.workload(rows * channels, 4096, 1 << channels.trailing_zeros());
+    Some((variant, Tiling::choose(&work, DEVICE)))
+}
+
+/// Programs among which every two options that can meet do meet.
+pub fn covering_programs() -> &'static [Program] {
+    static PROGRAMS: LazyLock<Vec<Program>> = LazyLock::new(|| {
+        let choices = CHOICES.iter().map(|&count| 0..count).multi_cartesian_product();
+        let candidates: Vec<_> =
+            choices.filter_map(|choice| Some((variant(&choice)?, choice))).collect();
+        let (mut covered, mut programs) = (HashSet::new(), Vec::new());
+        // Greedy: first the variants that bring the most new pairs.
+        for least_new in [24, 16, 10, 6, 4, 2, 1] {
+            for ((variant, tiling), choice) in &candidates {
+                let pairs = choice.iter().copied().enumerate().tuple_combinations::<(_, _)>();
+                if pairs.clone().filter(|pair| !covered.contains(pair)).count() >= least_new {
+                    covered.extend(pairs);
+                    programs.push(variant.program(*tiling));
+                }
+            }
+        }
+        programs
+    });
+    &PROGRAMS
 }

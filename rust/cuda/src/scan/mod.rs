@@ -65,8 +65,8 @@ pub fn plan_backward(
 /// What both passes decide in the same way.
 struct Plan {
     variant: Variant,
-    warps: usize,
-    columns: usize,
+    work: Workload,
+    tiling: Tiling,
     arguments: Vec<u64>,
 }
 
@@ -81,18 +81,6 @@ impl Plan {
         device: Device,
     ) -> Self {
         let layout = Layout::new(sweep, pass, own, d_param);
-        let workload = Workload {
-            pass,
-            composes: pass == Pass::Backward || sweep.cell.composes(sweep.mask_kind()),
-            rows: sweep.rows(),
-            steps: sweep.steps(),
-            channels: sweep.channels(),
-            data_bytes: sweep.data_dtype.size(),
-            state_bytes: sweep.state_dtype.size(),
-            widest_access: layout.widest_access(),
-            has_extras: sweep.mask.is_some() || sweep.flags.is_some(),
-        };
-        let (tiling, warps) = Tiling::choose(workload, device);
         let variant = Variant {
             cell: sweep.cell,
             pass,
@@ -106,10 +94,11 @@ impl Plan {
                 .is_some_and(|mask| mask.stride(sweep.channel_axis()) != 0),
             has_flags: sweep.flags.is_some(),
             batch_axes: layout.batch_axes(),
-            tiling,
         };
-        let columns = sweep.rows() * sweep.channels() / tiling.width;
-        Self { variant, warps, columns, arguments: layout.encode(tiling.width) }
+        let sequences = sweep.rows() * sweep.channels();
+        let work = variant.workload(sequences, sweep.steps(), layout.widest_access());
+        let tiling = Tiling::choose(&work, device);
+        Self { variant, work, tiling, arguments: layout.encode(tiling.width) }
     }
 
     fn launch(mut self, last_arguments: &[u64]) -> Result<Launch, Error> {
@@ -117,10 +106,10 @@ impl Plan {
         // The kernel asserts the same size as it compiles.
         assert_eq!(size_of_val(&self.arguments[..]), self.variant.argument_bytes());
         Ok(Launch {
-            program: self.variant.program(),
+            program: self.variant.program(self.tiling),
             kernel: self.variant.kernel(),
-            grid: (grid_size(self.columns.div_ceil(WARP_SIZE))?, 1, 1),
-            block: (WARP_SIZE as u32, self.warps as u32, 1),
+            grid: (grid_size(self.work.column_blocks(self.tiling.width))?, 1, 1),
+            block: (WARP_SIZE as u32, self.tiling.warps(self.work.steps) as u32, 1),
             arguments: self.arguments,
         })
     }
@@ -134,7 +123,7 @@ fn plan_sum(
     sums: &[[u64; 2]],
 ) -> Result<Launch, Error> {
     const MAX_THREADS: usize = 1024;
-    const ROWS_PER_THREAD: usize = 8;
+    const ROWS_PER_THREAD: usize = 4;
     let (rows, channels) = (sweep.rows() / groups, sweep.channels());
     let across = channels.min(WARP_SIZE).next_power_of_two();
     let down = rows.div_ceil(ROWS_PER_THREAD).next_power_of_two().min(MAX_THREADS / across);

@@ -1,8 +1,13 @@
 //! Chooses an engine and a tile's shape. A pure function of the call's shape and the device.
+//!
+//! The aim is enough bytes in flight on every multiprocessor. `benchmarks/tune.py` times the
+//! alternatives.
 
 use crate::Device;
 
 pub const WARP_SIZE: usize = 32;
+/// The warps that a multiprocessor holds at 128 registers a thread, the most that kernels may use.
+pub const RESIDENT_WARPS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -11,20 +16,53 @@ pub enum Pass {
 }
 
 /// What the choice depends on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Workload {
     pub pass: Pass,
     /// Whether the steps can run parallel in time.
     pub composes: bool,
-    pub rows: usize,
+    /// Rows times channels.
+    pub sequences: usize,
     pub steps: usize,
-    pub channels: usize,
     pub data_bytes: usize,
     pub state_bytes: usize,
     /// The most channels that one aligned access can cover.
     pub widest_access: usize,
-    /// Whether a mask or flags take up registers too.
-    pub has_extras: bool,
+    /// The element size of each array that is read at every step and channel.
+    pub channel_loads: Vec<usize>,
+    /// The element size of each array that is read once a step, for all channels.
+    pub step_loads: Vec<usize>,
+}
+
+impl Workload {
+    pub fn column_blocks(&self, width: usize) -> usize {
+        (self.sequences / width).div_ceil(WARP_SIZE)
+    }
+
+    /// The widest access, of at most 8 bytes of data, that still leaves this many blocks.
+    fn width_for(&self, blocks: usize) -> usize {
+        let mut width = self.widest_access.min(8 / self.data_bytes).min(16 / self.state_bytes);
+        while width > 1 && self.column_blocks(width) < blocks {
+            width /= 2;
+        }
+        width
+    }
+
+    fn registers_per_step(&self, width: usize) -> usize {
+        let loads = self.channel_loads.iter().map(|bytes| bytes * width);
+        loads.chain(self.step_loads.iter().copied()).map(|bytes| bytes.div_ceil(4)).sum()
+    }
+
+    /// The longest slice, of at most `limit` steps, whose operands fit in these registers.
+    fn steps_within(&self, registers: usize, width: usize, limit: usize) -> usize {
+        // Double-width arithmetic leaves less room for operands.
+        let fitting = registers * 4 / self.state_bytes / self.registers_per_step(width);
+        power_of_two_below(fitting.clamp(2, limit))
+    }
+}
+
+fn power_of_two_below(number: usize) -> usize {
+    1 << number.max(1).ilog2()
 }
 
 /// The compile-time shape of a block's work. See `kernels/scan/config.cuh`.
@@ -34,53 +72,57 @@ pub struct Tiling {
     pub width: usize,
     pub steps: usize,
     pub max_warps: usize,
-    pub min_blocks: usize,
     pub prefetch: bool,
 }
 
 impl Tiling {
-    /// The tiling, and the number of warps in a block.
-    pub fn choose(work: Workload, device: Device) -> (Self, usize) {
+    /// Neither the number of steps nor the exact batch size changes it, so kernels are reused.
+    pub fn choose(work: &Workload, device: Device) -> Self {
         #[cfg(feature = "tuning")]
-        if let Some(choice) = Self::from_environment() {
-            return choice;
+        if let Some(tiling) = Self::from_environment() {
+            return tiling;
         }
-        let steps = if work.has_extras || work.state_bytes == 8 { 8 } else { 16 };
-        let many = work.rows * work.channels >= device.multiprocessors * 1024;
-        let width = if many { 8 / work.data_bytes } else { 4 / work.data_bytes }
-            .clamp(1, work.widest_access.min(16 / work.state_bytes));
-        let parallel = work.composes && !many;
-        let max_warps = if many {
-            1
-        } else if parallel {
-            16
-        } else {
-            4
+        let processors = device.multiprocessors;
+        let width = work.width_for(processors);
+        // How many warps each block can have, with all blocks resident at once.
+        let room = processors * RESIDENT_WARPS / work.column_blocks(width).max(1);
+        let serial = |width, steps, max_warps| Self {
+            parallel: false,
+            width,
+            steps,
+            max_warps,
+            prefetch: false,
         };
-        let _ = work.pass;
-        (
-            Self { parallel, width, steps, max_warps, min_blocks: 1, prefetch: false },
-            work.steps.div_ceil(steps).clamp(1, max_warps),
-        )
+
+        if room < 2 {
+            // The columns alone fill the GPU.
+            serial(width, work.steps_within(40, width, 8), 2)
+        } else if !work.composes {
+            // The chain of steps sets the pace, so each gets a thread of its own.
+            let width = work.width_for(4 * processors);
+            serial(width, work.steps_within(48, width, 32), 4)
+        } else if room < 8 {
+            serial(width, work.steps_within(48, width, 16), 4)
+        } else {
+            // A block that is alone on its multiprocessor has only itself to hide latency with.
+            let alone = room >= RESIDENT_WARPS;
+            let steps = work.steps_within(if alone { 64 } else { 48 }, width, 32);
+            let spare = work.steps_within(32, width, 32) >= steps;
+            let prefetch = work.pass == Pass::Forward && spare && (alone || work.data_bytes == 2);
+            Self { parallel: true, width, steps, max_warps: if alone { 16 } else { 8 }, prefetch }
+        }
+    }
+
+    /// The warps of a block: no more than there are slices.
+    pub fn warps(&self, steps: usize) -> usize {
+        steps.div_ceil(self.steps).clamp(1, self.max_warps)
     }
 
     #[cfg(feature = "tuning")]
-    fn from_environment() -> Option<(Self, usize)> {
+    fn from_environment() -> Option<Self> {
         let text = std::env::var("JAX_EXT_TILING").ok()?;
         let numbers: Vec<usize> = text.split(',').map(|n| n.parse().expect("a number")).collect();
-        let [parallel, width, steps, warps, max_warps, min_blocks, prefetch] = numbers[..] else {
-            panic!("7 numbers")
-        };
-        Some((
-            Self {
-                parallel: parallel != 0,
-                width,
-                steps,
-                max_warps,
-                min_blocks,
-                prefetch: prefetch != 0,
-            },
-            warps,
-        ))
+        let [parallel, width, steps, max_warps, prefetch] = numbers.try_into().expect("5 numbers");
+        Some(Self { parallel: parallel != 0, width, steps, max_warps, prefetch: prefetch != 0 })
     }
 }

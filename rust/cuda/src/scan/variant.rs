@@ -2,10 +2,10 @@
 
 use jax_ext_core::{Cell, DType, MaskKind};
 
-use super::tiling::{Pass, Tiling};
+use super::tiling::{Pass, RESIDENT_WARPS, Tiling, Workload};
 use crate::Program;
 
-/// Everything that changes a kernel's code. Sizes, strides and direction are run-time values.
+/// What a call itself fixes of a kernel's code. Sizes, strides and direction are run-time values.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     pub cell: Cell,
@@ -18,7 +18,6 @@ pub struct Variant {
     pub mask_per_channel: bool,
     pub has_flags: bool,
     pub batch_axes: usize,
-    pub tiling: Tiling,
 }
 
 /// A cell's header under `kernels/cells/`. Its type there has the name of the `Cell` variant.
@@ -58,8 +57,36 @@ impl Variant {
         8 * (3 + self.batch_axes + operands * (2 + self.batch_axes) + pointers)
     }
 
-    pub fn program(&self) -> Program {
-        let Self { cell, tiling, .. } = *self;
+    fn reads_inputs(&self) -> bool {
+        self.pass == Pass::Forward || self.cell.backward_reads_inputs(MaskKind::of(self.mask))
+    }
+
+    /// This variant's work on `sequences` rows times channels.
+    pub fn workload(&self, sequences: usize, steps: usize, widest_access: usize) -> Workload {
+        let backward = self.pass == Pass::Backward;
+        let inputs = if self.reads_inputs() { self.cell.inputs().len() } else { 0 };
+        let mut channel_loads = vec![self.data.size(); inputs];
+        let mut step_loads = vec![DType::U8.size(); self.has_flags.into()];
+        if backward {
+            channel_loads.extend([self.saved.unwrap_or(self.data).size(), self.data.size()]);
+        }
+        let mask_loads = if self.mask_per_channel { &mut channel_loads } else { &mut step_loads };
+        mask_loads.extend(self.mask.map(DType::size));
+        Workload {
+            pass: self.pass,
+            composes: backward || self.cell.composes(MaskKind::of(self.mask)),
+            sequences,
+            steps,
+            data_bytes: self.data.size(),
+            state_bytes: self.state.size(),
+            widest_access,
+            channel_loads,
+            step_loads,
+        }
+    }
+
+    pub fn program(&self, tiling: Tiling) -> Program {
+        let cell = self.cell;
         let mask_kind = MaskKind::of(self.mask);
         let forward = self.pass == Pass::Forward;
         let bit = |flag: bool| u8::from(flag).to_string();
@@ -76,7 +103,7 @@ impl Variant {
             ("MASK_KIND", format!("{mask_kind:?}")),
             ("MASK_PER_CHANNEL", bit(self.mask_per_channel)),
             ("HAS_FLAGS", bit(self.has_flags)),
-            ("READS_INPUTS", bit(forward || cell.backward_reads_inputs(mask_kind))),
+            ("READS_INPUTS", bit(self.reads_inputs())),
             ("WRITES_STATES", bit(forward && self.saved.is_some())),
             ("BATCH_AXES", self.batch_axes.to_string()),
             ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
@@ -84,7 +111,7 @@ impl Variant {
             ("WIDTH", tiling.width.to_string()),
             ("STEPS", tiling.steps.to_string()),
             ("MAX_WARPS", tiling.max_warps.to_string()),
-            ("MIN_BLOCKS", tiling.min_blocks.to_string()),
+            ("MIN_BLOCKS", (RESIDENT_WARPS / tiling.max_warps).to_string()),
             ("PREFETCH", bit(tiling.prefetch)),
         ];
         Program { file: if forward { "scan/forward.cu" } else { "scan/backward.cu" }, defines }
