@@ -7,5 +7,7 @@ if _find_spec("flax") is None:
 
 from jax_ext.nnx._bidirectional import Bidirectional
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
+from jax_ext.nnx._qrnn import QRNN, QRNNLayer
+from jax_ext.nnx._torch_state import load_torch_state
 
-__all__ = ["Bidirectional", "IndRNN", "IndRNNRecurrence"]
+__all__ = ["QRNN", "Bidirectional", "IndRNN", "IndRNNRecurrence", "QRNNLayer", "load_torch_state"]
