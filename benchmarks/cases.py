@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import math
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+import jax_ext
 import timing
 
 SHAPES = {
@@ -20,20 +22,39 @@ SHAPES = {
 }
 OPTIONS = ("lengths", "segments", "reverse", "time_major", "zoneout")
 
-# Multiples of the floor. Where tanh has none, its steps cannot fill the GPU and latency rules.
-GPU_TARGETS = {
-    "relu": {"pixels": 1.5, "words": 1.15, "wide": 1.15, "long": 1.4, "odd": 2.0},
-    "tanh": {"words": 1.2, "wide": 1.25},
+
+class Op(NamedTuple):
+    function: Callable[..., Any]
+    passes: int
+    """Over arrays of the output's size, forward plus backward."""
+    gpu_targets: tuple[float | None, ...]
+    """Multiples of the floor, for each of `SHAPES`. With `None`, latency rules instead."""
+    cpu_target: float
+
+
+OPS = {
+    "indrnn_relu": Op(jax_ext.indrnn, 5, (1.5, 1.15, 1.15, 1.4, 2), 2.5),
+    "indrnn_tanh": Op(
+        functools.partial(jax_ext.indrnn, activation="tanh"), 5, (None, 1.2, 1.25, None, None), 4
+    ),
+    "linear_scan": Op(jax_ext.linear_scan, 8, (1.3, 1.1, 1.1, 1.2, 2), 2.5),
+    "forget_mult": Op(jax_ext.forget_mult, 9, (1.3, 1.1, 1.1, 1.2, 2), 2.5),
+    "qrnn_pool": Op(jax_ext.qrnn_pool, 13, (1.4, 1.2, 1.2, 1.3, 2), 4),
 }
 SERIAL_NANOSECONDS_A_STEP = 45
-CPU_TARGETS = {"relu": 2.5, "tanh": 4.0}
 BFLOAT16_ALLOWANCE = 0.2
 OPTION_ALLOWANCE = 1.1
 
 
+class Inputs(NamedTuple):
+    operands: tuple[Array, ...]
+    cotangent: Array
+    options: dict[str, Array]
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
-    activation: Literal["relu", "tanh"]
+    op: str
     shape_name: str
     dtype: str = "float32"
     option: str = ""
@@ -49,76 +70,74 @@ class Case:
 
     @property
     def passes(self) -> float:
-        """Forward reads x and writes h. Backward reads h and its cotangent, and writes x's."""
+        """A mask of bools is read once in each direction."""
         mask_passes = 2 / jnp.dtype(self.dtype).itemsize if self.option == "zoneout" else 0
-        return 5 + mask_passes
+        return OPS[self.op].passes + mask_passes
 
     @property
-    def has_peers(self) -> bool:
+    def is_plain(self) -> bool:
         return self.dtype == "float32" and not self.option
 
     def target(self, platform: str) -> float | None:
         """The most that forward plus backward may take, as a multiple of the floor."""
         if platform == "cpu":
-            return (
-                CPU_TARGETS[self.activation]
-                if self.has_peers and self.shape_name == "pixels"
-                else None
-            )
-        target = GPU_TARGETS[self.activation].get(self.shape_name)
+            return OPS[self.op].cpu_target
+        target = dict(zip(SHAPES, OPS[self.op].gpu_targets, strict=False)).get(self.shape_name)
         if target is None:
             return None
         target += BFLOAT16_ALLOWANCE if self.dtype == "bfloat16" else 0
         return target * (1 if self.option in ("", "zoneout") else OPTION_ALLOWANCE)
 
-    @property
-    def static_options(self) -> dict[str, Any]:
+    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
         flags = {self.option: True} if self.option in ("reverse", "time_major") else {}
-        return {"activation": self.activation, **flags}
+        return functools.partial(OPS[self.op].function, implementation=implementation, **flags)
 
-    def input_sets(self) -> list[timing.Arguments]:
-        """Enough of `(x, u, bias, cotangent, traced options)` to defeat the caches."""
-        copies = timing.copies_needed(math.prod(self.shape) * jnp.dtype(self.dtype).itemsize)
-        return [
-            (*_arrays(self.shape, self.dtype, seed), _options(self, seed)) for seed in range(copies)
-        ]
+    def input_sets(self) -> list[Inputs]:
+        """Enough sets to defeat the caches."""
+        size = math.prod(self.shape) * jnp.dtype(self.dtype).itemsize
+        return [self.inputs(seed) for seed in range(timing.copies_needed(size))]
+
+    def inputs(self, seed: int) -> Inputs:
+        keys = iter(jax.random.split(jax.random.key(seed, impl="rbg"), 5))
+        rows, steps, channels = SHAPES[self.shape_name]
+
+        def normal(blocks: int = 1) -> Array:
+            return _normal(next(keys), (*self.shape[:-1], blocks * channels), self.dtype)
+
+        operands: tuple[Array, ...]
+        if self.op == "qrnn_pool":
+            operands = (normal(3),)
+        elif self.op.startswith("indrnn"):
+            u, bias = (jax.random.uniform(next(keys), (channels,)) for _ in range(2))
+            operands = normal(), u, bias - 0.5
+        else:
+            gate, values = jax.nn.sigmoid(normal()), normal()
+            operands = (gate, values) if self.op == "linear_scan" else (values, gate)
+
+        options = {}
+        if self.option == "lengths":
+            options["seq_lengths"] = jax.random.randint(next(keys), (rows,), steps // 2, steps + 1)
+        elif self.option == "segments":
+            starts = jax.random.bernoulli(next(keys), 4 / steps, (rows, steps))
+            options["segment_ids"] = starts.cumsum(1, dtype="int32")
+        elif self.option == "zoneout":
+            options["zoneout_mask"] = jax.random.bernoulli(next(keys), 0.9, self.shape)
+        return Inputs(operands, normal(), options)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _arrays(shape: tuple[int, ...], dtype: str, seed: int) -> tuple[Array, ...]:
-    keys = jax.random.split(jax.random.key(seed, impl="rbg"), 4)
-    x, cotangent = (jax.random.normal(key, shape).astype(dtype) for key in keys[:2])
-    return (
-        x,
-        jax.random.uniform(keys[2], shape[-1:]),
-        jax.random.normal(keys[3], shape[-1:]),
-        cotangent,
-    )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _options(case: Case, seed: int) -> dict[str, Array]:
-    key, (rows, steps, _) = jax.random.key(seed, impl="rbg"), case.shape
-    if case.option == "lengths":
-        return {"seq_lengths": jax.random.randint(key, (rows,), steps // 2, steps + 1)}
-    if case.option == "segments":
-        return {"segment_ids": jax.random.bernoulli(key, 4 / steps, (rows, steps)).cumsum(1)}
-    if case.option == "zoneout":
-        return {"zoneout_mask": jax.random.bernoulli(key, 0.9, case.shape)}
-    return {}
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _normal(key: Array, shape: tuple[int, ...], dtype: str) -> Array:
+    return jax.random.normal(key, shape).astype(dtype)
 
 
 def all_cases(platform: str) -> list[Case]:
     if platform == "cpu":
-        return [
-            Case(activation, name)
-            for activation in ("relu", "tanh")
-            for name in ("pixels", "words")
-        ]
-    main = ("pixels", "words", "wide")
+        return [Case(op, "pixels") for op in OPS]
+    main = ("pixels", "words", "wide", "long")
+    parallel = [op for op in OPS if op != "indrnn_tanh"]
     return [
-        *(Case("relu", name) for name in SHAPES),
-        *(Case("tanh", name) for name in (*main, "long")),
-        *(Case("relu", name, "bfloat16") for name in main),
-        *(Case("relu", name, option=option) for option in OPTIONS for name in main),
+        *(Case(op, name) for op in OPS for name in main),
+        *(Case(op, "odd") for op in parallel),
+        *(Case(op, name, "bfloat16") for op in parallel for name in main),
+        *(Case("indrnn_relu", name, option=option) for option in OPTIONS for name in main),
     ]

@@ -1,6 +1,7 @@
 """Times many GPU tilings of each pass, to inform rust/cuda/src/scan/tiling.rs.
 
-It needs a build with the `tuning` feature, which reads a tiling from $JAX_EXT_TILING.
+It needs a build with the `tuning` feature, which reads a tiling from $JAX_EXT_TILING:
+`maturin develop --release --features tuning`.
 """
 
 import argparse
@@ -20,143 +21,130 @@ os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
 import jax
 
 import cases
-import contenders
-import jax_ext
+import op_rows
 import timing
-from cases import Case
-from run import relative_error
+from cases import Case, Inputs
+from contender import of_jax
 
-cases.SHAPES |= {
-    "tiny": (2, 8, 8),
-    "mid": (32, 512, 1024),
-    "few": (4, 2048, 256),
-    "mid2": (64, 256, 256),
-}
+cases.SHAPES |= {"few": (4, 2048, 256), "mid": (32, 512, 1024), "compile": (1, 8192, 8)}
+SERIAL, PARALLEL, SPLIT = range(3)
 
 
 class Tiling(NamedTuple):
-    parallel: int
+    engine: int
     width: int
     steps: int
-    warps: int
     max_warps: int
-    min_blocks: int
+    resident_warps: int
     prefetch: int
+    look_back: int
 
 
-def candidates(case: Case, backward: bool) -> list[Tiling]:
-    found = []
-    for parallel, width, steps, warps, registers, prefetch in itertools.product(
-        (0, 1), (1, 2, 4), (4, 8, 16, 32), (1, 2, 4, 8, 16, 32), (64, 128), (0, 1)
-    ):
-        held = (
-            width
-            * steps
-            * (1 + prefetch)
-            * (1 + backward)
-            // (2 if case.dtype == "bfloat16" else 1)
-        )
-        held += steps * (1 + prefetch) * bool(case.option)
-        if (
-            width * steps < 8
-            or held > registers * 0.55
-            or held < registers / 16
-            or warps * registers > 2048
-        ):
-            continue
-        if case.shape[-1] % width or (width == 1 and case.dtype == "bfloat16"):
-            continue
-        if parallel and (warps < 4 or width * warps > 64 or case.activation == "tanh"):
-            continue
-        if not parallel and (prefetch or warps > 8):
-            continue
-        found.append(
-            Tiling(
-                parallel, width, steps, warps, warps, min(32, 2048 // (warps * registers)), prefetch
+def candidates(case: Case, backward: bool, engines: list[int]) -> list[Tiling]:
+    """The tilings whose operands take a sensible share of a thread's registers."""
+    inputs = {"linear_scan": 2, "forget_mult": 2, "qrnn_pool": 3}.get(case.op, int(not backward))
+    loads = inputs + 2 * backward - (backward and case.op == "linear_scan") + bool(case.option)
+
+    def sensible(t: Tiling) -> bool:
+        words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
+        share = loads * words * t.steps * (1 + t.prefetch) * t.resident_warps / 2048
+        if not 0.12 <= share <= 0.63 or case.shape[-1] % t.width or t.resident_warps % t.max_warps:
+            return False
+        if t.engine == SERIAL:
+            return (
+                t.max_warps <= 8 and t.resident_warps == 16 and (t.prefetch, t.look_back) == (0, 2)
             )
+        if (
+            t.max_warps < 8
+            or t.width * t.max_warps > 32
+            or (case.op == "indrnn_tanh" and not backward)
+        ):
+            return False
+        if t.engine == PARALLEL:
+            return t.resident_warps == 16 and t.look_back == 2
+        return (
+            not t.prefetch and t.steps * t.max_warps >= 64 and t.look_back * t.max_warps in (16, 32)
         )
-    return found
+
+    grid = itertools.product(
+        engines, (1, 2, 4), (4, 8, 16, 32), (2, 4, 8, 16), (16, 24, 32), (0, 1), (1, 2, 4)
+    )
+    return list(filter(sensible, itertools.starmap(Tiling, grid)))
+
+
+def pass_of(case: Case, backward: bool, inputs: list[Inputs]) -> tuple[Any, list[Any]]:
+    """A function that runs one pass, and its sets of arguments."""
+    os.environ.pop("JAX_EXT_TILING", None)
+    if not backward:
+        return of_jax(case.function()).forward, inputs
+
+    @jax.jit
+    def residuals(operands: Any, cotangent: Any, options: Any) -> Any:
+        return jax.vjp(functools.partial(case.function(), **options), *operands)[1], cotangent
+
+    sets = jax.block_until_ready([residuals(*each) for each in inputs])
+    return jax.jit(lambda pull_back, cotangent: pull_back(cotangent)), sets
+
+
+def run_with(tiling: Tiling, function: Any, arguments: Any) -> Any:
+    """The first result, or `None` if the tiling needs more scratch than the call has."""
+    os.environ["JAX_EXT_TILING"] = ",".join(map(str, tiling))
+    try:
+        return jax.block_until_ready(jax.tree.leaves(function(*arguments))[0])
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "scratch is too small" not in str(error):
+            raise
+        return None
 
 
 @functools.cache
-def pass_of(case: Case, backward: bool) -> tuple[Any, list[timing.Arguments]]:
-    sets = (
-        case.input_sets()
-        if case.shape_name != "tiny"
-        else [(*cases._arrays(case.shape, case.dtype, 0), cases._options(case, 0))]
-    )
-    if not backward:
-        return contenders.ours(case).forward, sets
-    op = functools.partial(jax_ext.indrnn, **case.static_options)
-    residuals = jax.jit(
-        lambda x, u, bias, d, options: (jax.vjp(functools.partial(op, **options), x, u, bias)[1], d)
-    )
-    return jax.jit(lambda pull_back, d: pull_back(d)[1]), jax.block_until_ready(
-        [residuals(*s) for s in sets]
-    )
+def _small_pass(case: Case, backward: bool) -> tuple[Any, list[Any]]:
+    return pass_of(case, backward, [case.inputs(0)])
 
 
-def run_with(tiling: Tiling, function: Any, arguments: timing.Arguments) -> Any:
-    os.environ["JAX_EXT_TILING"] = ",".join(map(str, tiling))
-    return jax.block_until_ready(function(*arguments))
-
-
-def warm(job: tuple[Case, bool, Tiling]) -> None:
-    case, backward, tiling = job
-    os.environ.pop("JAX_EXT_TILING", None)
-    function, sets = pass_of(case, backward)
+def fill_cache(case: Case, backward: bool, tiling: Tiling) -> None:
+    function, sets = _small_pass(case, backward)
     run_with(tiling, function, sets[0])
+
+
+def sweep(case: Case, backward: bool, engines: list[int]) -> list[tuple[float, Tiling]]:
+    function, sets = pass_of(case, backward, case.input_sets())
+    expected = jax.block_until_ready(jax.tree.leaves(function(*sets[0]))[0])
+    print(f"{case.name} {backward=}: planned {timing.device_time(function, sets):.1f} µs", end="")
+    times = []
+    for tiling in candidates(case, backward, engines):
+        if (result := run_with(tiling, function, sets[0])) is not None:
+            assert op_rows.relative_error(result, expected) <= op_rows.tolerance(case), tiling
+            times.append((timing.device_time(function, sets), tiling))
+    print(
+        "".join(f", {time:.1f} {tuple(tiling)}" for time, tiling in sorted(times)[:2]), flush=True
+    )
+    return sorted(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+")
-    parser.add_argument("--json", type=Path)
+    parser.add_argument("rows", nargs="+", help="names as in run.py, such as linear_scan/long")
+    parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     arguments = parser.parse_args()
-    jobs = [
-        (c, b)
-        for c in (Case(*r.split("/")) for r in arguments.rows)
-        for b in (False, True)
-        if not (b and c.activation == "tanh")
-    ]
-    compiles = dict.fromkeys(
-        (dataclasses.replace(c, shape_name="tiny"), b, t) for c, b in jobs for t in candidates(c, b)
+
+    def engines(case: Case) -> list[int]:
+        return {"long": [SPLIT], "words": [SERIAL]}.get(case.shape_name, [SERIAL, PARALLEL, SPLIT])
+
+    passes = list(
+        itertools.product((Case(*row.split("/")) for row in arguments.rows), (False, True))
     )
-    print(len(compiles), "compiles", flush=True)
-    with multiprocessing.get_context("spawn").Pool(14) as pool:
-        pool.map(warm, compiles, chunksize=8)
-    out = {}
-    for case, backward in jobs:
-        os.environ.pop("JAX_EXT_TILING", None)
-        function, sets = pass_of(case, backward)
-        expected = jax.block_until_ready(function(*sets[0]))
-        floor = (
-            timing.device_time(jax.jit(lambda x: x + 1), [s[:1] for s in case.input_sets()])
-            / 2
-            * (2 + backward)
-        )
-        times = []
-        for tiling in candidates(case, backward):
-            if case.shape_name == "long" and case.activation == "relu" and tiling.warps < 16:
-                continue
-            error = relative_error(run_with(tiling, function, sets[0]), expected)
-            if not error < 5e-3:
-                print("WRONG", case.name, backward, tiling, error)
-            kernels = timing.kernel_times(function, sets)
-            times.append((max(t for _, t in kernels), tuple(tiling)))
-        times.sort()
-        out[f"{case.name} {backward}"] = floor, times
-        print(
-            case.name,
-            backward,
-            f"floor {floor:.1f}",
-            [(n[:12], round(t, 1)) for n, t in kernels if t < 6],
-            f"{times[0][0]:.1f}",
-            times[0][1],
-            flush=True,
-        )
-        arguments.json.write_text(json.dumps(out))
-        pass_of.cache_clear()
+    kernels = dict.fromkeys(
+        (dataclasses.replace(case, shape_name="compile"), backward, tiling)
+        for case, backward in passes
+        for tiling in candidates(case, backward, engines(case))
+    )
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        pool.starmap(fill_cache, kernels, chunksize=4)
+    results = {}
+    for case, backward in passes:
+        results[f"{case.name} {backward=}"] = sweep(case, backward, engines(case))
+        arguments.json.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -33,11 +33,13 @@ def real_array(name: str, value: Any) -> Array:
     return result
 
 
-def mask_array(name: str, value: Any) -> Array:
-    result = array(name, float(value) if type(value) is int else value)
-    if not (result.dtype in FLOAT_DTYPES or result.dtype == bool):
-        raise TypeError(f"{name} must have dtype bool, {_FLOAT_NAMES}, got {result.dtype}")
-    return result
+def zoneout_mask(value: Any, output_shape: Shape) -> Array:
+    name = "zoneout_mask"
+    mask = array(name, float(value) if type(value) is int else value)
+    if not (mask.dtype in FLOAT_DTYPES or mask.dtype == bool):
+        raise TypeError(f"{name} must have dtype bool, {_FLOAT_NAMES}, got {mask.dtype}")
+    broadcasts(name, mask, output_shape, "the output's shape")
+    return mask
 
 
 def bool_array(name: str, value: Any) -> Array:
@@ -112,10 +114,17 @@ def bound(name: str, value: Any) -> float | None:
     return limit
 
 
-def size(name: str, value: Any) -> int:
+def probability(name: str, value: Any) -> float:
+    chance = number(name, value)
+    if not 0 <= chance <= 1:
+        raise ValueError(f"{name} must be a probability from 0 to 1, got {value!r}")
+    return chance
+
+
+def size(name: str, value: Any, least: int = 0) -> int:
     if not jax.export.is_symbolic_dim(value):
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
             raise TypeError(f"{name} must be a static integer, got {value!r}")
-        if value < 0:
-            raise ValueError(f"{name} must not be negative, got {value}")
+        if value < least:
+            raise ValueError(f"{name} must be at least {least}, got {value}")
     return value

@@ -1,7 +1,7 @@
 """The independently recurrent neural network (Li et al., 2018)."""
 
 import dataclasses
-from typing import ClassVar, Literal, TypedDict, Unpack, overload
+from typing import Literal, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +10,21 @@ from jax.typing import ArrayLike
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation
-from jax_ext._scan.cell import Step
+from jax_ext._scan.cell import Cell, Step
 from jax_ext._scan.op import run_recurrence
-from jax_ext._sequence import Sequences
+from jax_ext._sequence import SequenceOptions, Sequences
 
 Activation = Literal["relu", "tanh"]
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 
 
 @dataclasses.dataclass(frozen=True)
-class IndRNNCell:
+class IndRNNCell(Cell):
     activation: Activation
     fractional_mask: bool
 
-    inputs: ClassVar = ("x",)
-    params: ClassVar = ("u", "bias")
+    inputs = ("x",)
+    params = ("u", "bias")
 
     @property
     def name(self) -> str:
@@ -32,6 +32,11 @@ class IndRNNCell:
 
     @property
     def backward_reads_inputs(self) -> bool:
+        return self.fractional_mask
+
+    @property
+    def needs_exact_states(self) -> bool:
+        # A step recomputed from a rounded state could land on the other side of ReLU's kink.
         return self.fractional_mask
 
     def _candidate(self, step: Step, previous: Array) -> Array:
@@ -60,17 +65,10 @@ class IndRNNCell:
         return d_previous, {"x": d_z, "u": d_z * previous, "bias": d_z}
 
 
-class _Options(TypedDict, total=False):
+class _Options(SequenceOptions, total=False):
     activation: Activation
     zoneout_mask: ArrayLike | None
     grad_clip: float | None
-    initial_carry: ArrayLike | None
-    reset_carry: ArrayLike | None
-    seq_lengths: ArrayLike | None
-    segment_ids: ArrayLike | None
-    reverse: bool
-    time_major: bool
-    implementation: Implementation
 
 
 @overload
@@ -167,7 +165,6 @@ def indrnn(
         operands[name] = _checks.real_array(name, value)
         _checks.shape(name, operands[name], x.shape[-1:], "one value for each channel of x")
     if zoneout_mask is not None:
-        operands["mask"] = _checks.mask_array("zoneout_mask", zoneout_mask)
-        _checks.broadcasts("zoneout_mask", operands["mask"], x.shape, "the shape of x")
+        operands["mask"] = _checks.zoneout_mask(zoneout_mask, sequences.shape)
     cell = IndRNNCell(activation, "mask" in operands and operands["mask"].dtype != bool)
     return run_recurrence(cell, operands, sequences, return_carry, implementation, grad_clip)

@@ -2,16 +2,29 @@
 
 import dataclasses
 import enum
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jax_ext import _checks
-from jax_ext._checks import Shape
+from jax_ext._checks import Implementation, Shape
 from jax_ext._segments import as_positions
+
+
+class SequenceOptions(TypedDict, total=False):
+    """The keywords of every sequence op but `return_carry`, which decides what it returns."""
+
+    initial_carry: ArrayLike | None
+    reset_carry: ArrayLike | None
+    seq_lengths: ArrayLike | None
+    segment_ids: ArrayLike | None
+    reverse: bool
+    time_major: bool
+    implementation: Implementation
 
 
 class StepFlag(enum.IntEnum):
@@ -54,12 +67,19 @@ class Sequences:
         segment_ids: Any = None,
         reverse: bool = False,
         time_major: bool = False,
+        blocks: int = 1,
     ) -> "Sequences":
-        """Checks a user's options against the `shape` of the data called `name`."""
+        """Checks a user's options against the `shape` of the data called `name`.
+
+        That data holds `blocks` values for each channel.
+        """
         time_major = _checks.flag("time_major", time_major)
         if len(shape) < 2:
             layout = "[T, ..., D]" if time_major else "[..., T, D]"
             raise ValueError(f"{name} must have shape {layout}, got {shape}")
+        if shape[-1] % blocks:
+            raise ValueError(f"{name} must have {blocks}·D values on its last axis, got {shape}")
+        shape = (*shape[:-1], shape[-1] // blocks)
         time_axis = 0 if time_major else len(shape) - 2
         batch = shape[:time_axis] + shape[time_axis + 1 : -1]
 
@@ -111,17 +131,29 @@ class Sequences:
         valid = self.valid()
         if valid is None or self.shape[self.time_axis] == 0:
             return None
-        continues = self._shifted(valid)
+        continues = _shifted(valid, self.time_axis, self.reverse)
         if self.segment_ids is not None:
             ids = self.segment_ids[..., None]
-            continues &= ids == self._shifted(ids)
+            continues &= ids == _shifted(ids, self.time_axis, self.reverse)
 
         flags = jnp.where(continues, np.uint8(StepFlag.CONTINUE), np.uint8(StepFlag.FROM_NOTHING))
         if self.initial_carry is not None:
-            # Lengths alone leave one segment, which saves searching for the first.
-            first = ~continues if self.segment_ids is None else self._first_of(valid)
+            first = ~continues  # Lengths alone leave one segment, which saves a search.
+            if self.segment_ids is not None:
+                first = self._positions() == self._first_position(valid, self.reverse)
             flags = jnp.where(first, np.uint8(StepFlag.FROM_CARRY), flags)
         return jnp.where(valid, flags, np.uint8(StepFlag.PADDING))
+
+    def last_valid_step(self, values: Array, otherwise: Array) -> Array:
+        """Each row's last valid step in the order of consumption, or `otherwise` if it has none."""
+        valid, steps, axis = self.valid(), self.shape[self.time_axis], self.time_axis
+        if steps == 0:
+            return otherwise
+        if valid is None:
+            return lax.index_in_dim(values, 0 if self.reverse else steps - 1, axis)
+        position = self._first_position(valid, not self.reverse)
+        last = jnp.take_along_axis(values, position, axis, mode="clip")
+        return jnp.where(valid.any(axis, keepdims=True), last, otherwise)
 
     def flip_valid_steps(self, values: Array) -> Array:
         """Reverses each row as far as its length, and leaves the padding where it is."""
@@ -135,14 +167,12 @@ class Sequences:
     def _lengths(self, seq_lengths: Array) -> Array:
         return self._per_row(as_positions(seq_lengths))
 
-    def _shifted(self, values: Array) -> Array:
-        return previous_step(values, self.time_axis, self.reverse)
-
-    def _first_of(self, valid: Array) -> Array:
-        positions = self._positions()
-        order = -positions if self.reverse else positions
-        never = jnp.iinfo(order.dtype).max
-        return order == jnp.where(valid, order, never).min(self.time_axis, keepdims=True)
+    def _first_position(self, valid: Array, reverse: bool) -> Array:
+        """Where a walk meets its first valid step. Out of range in a row that has none."""
+        if reverse:
+            return jnp.where(valid, self._positions(), -1).max(self.time_axis, keepdims=True)
+        steps = self.shape[self.time_axis]
+        return jnp.where(valid, self._positions(), steps).min(self.time_axis, keepdims=True)
 
     def _positions(self) -> Array:
         shape = [1] * len(self.shape)
@@ -160,8 +190,24 @@ def with_rank(values: Array, rank: int) -> Array:
     return lax.expand_dims(values, range(rank - values.ndim))
 
 
-def previous_step(values: Array, time_axis: int, reverse: bool) -> Array:
-    """Each step's predecessor in the order of consumption, and 0 for the first."""
+def predecessors(
+    values: Array, start: Array | None, flags: Array | None, time_axis: int, reverse: bool
+) -> Array:
+    """What each step follows: the step before it in its segment, or `start`, or 0."""
+    if values.shape[time_axis] == 0:
+        return values
+    previous = _shifted(values, time_axis, reverse)
+    if flags is not None:
+        previous = jnp.where(StepFlag.CONTINUE.marks(flags), previous, 0)
+    if start is None:
+        return previous
+    if flags is None:
+        return jnp.where(_shifted(jnp.ones_like(values, bool), time_axis, reverse), previous, start)
+    return jnp.where(StepFlag.FROM_CARRY.marks(flags), start, previous)
+
+
+def _shifted(values: Array, time_axis: int, reverse: bool) -> Array:
+    """Delays by one step, in the order of consumption. The first step gets 0."""
     padding = [(0, 0, 0)] * values.ndim
     padding[time_axis] = (-1, 1, 0) if reverse else (1, -1, 0)
     return lax.pad(values, np.zeros((), values.dtype), padding)

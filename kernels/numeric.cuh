@@ -55,7 +55,7 @@ template <int kBytes> struct Word;
 template <> struct Word<1> { using Type = u8; };
 template <> struct Word<2> { using Type = unsigned short; };
 template <> struct Word<4> { using Type = unsigned; };
-template <> struct Word<8> { using Type = uint2; };
+template <> struct Word<8> { using Type = unsigned long long; };
 template <> struct Word<16> { using Type = uint4; };
 
 // Neighbouring elements, moved as one word. They stay packed until used, to save registers.
@@ -90,3 +90,13 @@ __device__ inline float relu(float z) {
   return z;
 }
 #endif
+
+__device__ inline double sigmoid(double z) { return 1 / (1 + exp(-z)); }
+
+// Four instructions, with a relative error near 1e-7 * max(1, -z).
+__device__ inline float sigmoid(float z) {
+  float power, value;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(z * -1.442695041f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(1 + power));
+  return value;
+}

@@ -8,6 +8,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 
+from problems import CELLS
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -26,6 +28,11 @@ def implementation(request):
 
 @pytest.fixture(params=["relu", "tanh"])
 def activation(request):
+    return request.param
+
+
+@pytest.fixture(params=CELLS)
+def cell(request):
     return request.param
 
 

@@ -1,108 +1,83 @@
-"""A float64 NumPy loop with a hand-derived backward pass. It shares no code with jax_ext."""
+"""A float64 NumPy loop over any cell, and its backward pass. It shares no code with jax_ext."""
 
-import dataclasses
+import functools
 
 import numpy as np
 
-
-@dataclasses.dataclass
-class Trace:
-    """What a run computed, with time first and in the order that steps were consumed."""
-
-    valid: list
-    fresh: list
-    previous: list
-    z: list
-    output: list
+import oracle_cells
 
 
-def _time_first(array, options, axis=-2):
-    array = array if options.get("time_major") else np.moveaxis(array, axis, 0)
-    return array[::-1] if options.get("reverse") else array
+class Loop:
+    """One run of the op called `op`. Its arrays have time first, in the order of consumption."""
 
+    @np.errstate(all="ignore")
+    def __init__(self, op, operands, options):
+        self.operands, self.options = operands, options
+        arrays = {name: np.asarray(value, np.float64) for name, value in operands.items()}
+        start = arrays.pop("initial_carry", 0.0)
+        if "gates" in arrays:
+            blocks = np.split(arrays.pop("gates"), 2 + options.get("output_gate", True), -1)
+            arrays |= {f"gates{index}": block for index, block in enumerate(blocks)}
+        self.shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+        self.names = list(arrays)
+        if "zoneout_mask" in options:
+            arrays["zoneout_mask"] = np.asarray(options["zoneout_mask"], np.float64)
+        arrays = {name: self.by_time(np.broadcast_to(x, self.shape)) for name, x in arrays.items()}
+        static = {name: options[name] for name in ("activation", "output_gate") if name in options}
+        self.step = functools.partial(getattr(oracle_cells, op), **static)
 
-def _restore(steps, shape, options):
-    array = np.zeros(shape)
-    if steps:
-        _time_first(array, options)[...] = steps
-    return array
+        ids = self._segment_ids()
+        self.reset = np.asarray(options.get("reset_carry", False))[..., None]
+        h = np.where(self.reset, 0, np.broadcast_to(start, (*ids.shape[1:-1], self.shape[-1])))
+        self.steps, self.output, started, last_id = [], np.zeros(self.shape), False, -1
+        for t, output in enumerate(self.by_time(self.output)):
+            valid = ids[t] >= 0
+            fresh = valid & started & (ids[t] != last_id)
+            values, previous = {name: x[t] for name, x in arrays.items()}, np.where(fresh, 0, h)
+            (state, _), (value, _) = self.step(values, previous)
+            h, output[...] = np.where(valid, state, h), np.where(valid, value, 0)
+            self.steps.append((values, previous, valid, fresh))
+            started, last_id = started | valid, ids[t]
+        self.carry = h
 
+    def by_time(self, array):
+        array = array if self.options.get("time_major") else np.moveaxis(array, -2, 0)
+        return array[::-1] if self.options.get("reverse") else array
 
-def _activate(z, options):
-    if options.get("activation", "relu") == "tanh":
-        return np.tanh(z), 1 / np.cosh(np.clip(z, -300, 300)) ** 2
-    return np.maximum(z, 0), z > 0
+    def _segment_ids(self):
+        ids = np.broadcast_to(self.options.get("segment_ids", 0), self.shape[:-1]).astype(np.int64)
+        if "seq_lengths" in self.options:
+            for t, row in enumerate(
+                np.moveaxis(ids[..., None], 0 if self.options.get("time_major") else -2, 0)
+            ):
+                row[t >= np.broadcast_to(self.options["seq_lengths"], row.shape[:-1])] = -1
+        return self.by_time(ids[..., None])
 
+    def pre_activations(self):
+        z = np.zeros(self.shape)
+        for row, (values, previous, *_) in zip(self.by_time(z), self.steps, strict=True):
+            row[...] = oracle_cells.pre_activation(values, previous)
+        return z
 
-def _masks(shape, options):
-    mask = options.get("zoneout_mask")
-    if mask is not None:
-        return _time_first(np.broadcast_to(np.asarray(mask, np.float64), shape), options)
-
-
-def _segment_ids(shape, options):
-    ids = np.broadcast_to(options.get("segment_ids", 0), shape[:-1]).astype(np.int64)
-    if "seq_lengths" in options:
-        by_time = ids if options.get("time_major") else np.moveaxis(ids, -1, 0)
-        for t in range(len(by_time)):
-            by_time[t] = np.where(t < np.asarray(options["seq_lengths"]), by_time[t], -1)
-    return _time_first(ids, options, axis=-1)[..., None]
-
-
-def _trace(operands, options):
-    x = _time_first(operands["x"], options)
-    masks, ids = _masks(operands["x"].shape, options), _segment_ids(operands["x"].shape, options)
-    h = np.broadcast_to(operands.get("initial_carry", 0.0), x.shape[1:])
-    h = np.where(np.asarray(options.get("reset_carry", False))[..., None], 0, h)
-    trace, started, last_id = Trace([], [], [], [], []), False, -1
-    for t in range(len(x)):
-        valid = ids[t] >= 0
-        fresh = valid & started & (ids[t] != last_id)
-        previous = np.where(fresh, 0, h)
-        z = x[t] + operands["u"] * previous + operands.get("bias", 0)
-        new, _ = _activate(z, options)
-        if masks is not None:
-            new = masks[t] * new + (1 - masks[t]) * previous
-        h = np.where(valid, new, h)
-        started, last_id = started | valid, ids[t]
-        for name, value in zip(vars(trace), (valid, fresh, previous, z, h), strict=True):
-            getattr(trace, name).append(np.where(valid, value, 0) if name == "output" else value)
-    return h, trace
-
-
-def _float64(arrays):
-    return {name: np.asarray(value, np.float64) for name, value in arrays.items()}
-
-
-@np.errstate(all="ignore")
-def pre_activations(operands, options):
-    return _restore(_trace(_float64(operands), options)[1].z, operands["x"].shape, options)
-
-
-@np.errstate(all="ignore")
-def indrnn(operands, options, cotangents):
-    """Returns the output, the carry, and the gradient `d_<name>` of each operand."""
-    operands, cotangents = _float64(operands), _float64(cotangents)
-    shape = operands["x"].shape
-    carry, trace = _trace(operands, options)
-    masks, d_output = _masks(shape, options), _time_first(cotangents["output"], options)
-    d_h, d_x, d_u = cotangents["carry"], [], np.zeros(carry.shape)
-    for t in reversed(range(len(trace.z))):
-        valid, mask = trace.valid[t], 1 if masks is None else masks[t]
-        d_new = d_h + d_output[t]
-        _, slope = _activate(trace.z[t], options)
-        d_z = np.where(valid & (slope != 0), mask * d_new * slope, 0)
-        d_x.insert(0, d_z)
-        d_u += np.where(valid, d_z * trace.previous[t], 0)
-        d_previous = operands["u"] * d_z + (0 if masks is None else (1 - mask) * d_new)
-        d_h = np.where(valid, np.where(trace.fresh[t], 0, d_previous), d_h)
-    d_x = _restore(d_x, shape, options)
-    d_h = np.where(np.asarray(options.get("reset_carry", False))[..., None], 0, d_h)
-    gradients = {"x": d_x, "u": d_u, "bias": d_x, "initial_carry": d_h}
-    results = {"output": _restore(trace.output, shape, options), "carry": carry}
-    return results | {
-        f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in operands.items()
-    }
+    @np.errstate(all="ignore")
+    def results(self, cotangents):
+        """The output, the carry, and the gradient `d_<name>` of each operand."""
+        d_output = self.by_time(np.asarray(cotangents["output"], np.float64))
+        d_h = np.asarray(cotangents["carry"], np.float64)
+        gradients = {name: np.zeros(self.shape) for name in self.names}
+        for t, (values, previous, valid, fresh) in reversed(list(enumerate(self.steps))):
+            (_, of_state), (_, of_output) = self.step(values, previous)
+            d = {name: of_state[name] * d_h + of_output[name] * d_output[t] for name in of_state}
+            for name, gradient in gradients.items():
+                self.by_time(gradient)[t] = np.where(valid, d[name], 0)
+            d_h = np.where(valid, np.where(fresh, 0, d["h"]), d_h)
+        if "gates" in self.operands:
+            gradients = {"gates": np.concatenate(list(gradients.values()), -1)}
+        gradients["initial_carry"] = np.where(self.reset, 0, d_h)
+        summed = {
+            f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in self.operands.items()
+        }
+        return {"output": self.output, "carry": self.carry} | summed
 
 
 def _sum_to(array, shape):

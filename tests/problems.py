@@ -1,7 +1,8 @@
-"""Seeded calls of `indrnn`, and their comparison with the oracle."""
+"""Seeded calls of each op, and their comparison with the oracle."""
 
 import dataclasses
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,23 @@ TOLERANCES = {
     "bfloat16": (1e-2, 3e-2),
     "float16": (1e-2, 3e-2),
 }
-STATIC_OPTIONS = ("activation", "reverse", "time_major", "grad_clip")
+STATIC_OPTIONS = ("activation", "output_gate", "reverse", "time_major", "grad_clip")
+# Each cell's op, the options that select it, and the operand that has the output's steps.
+CELLS = {
+    "relu": ("indrnn", {"activation": "relu"}, "x"),
+    "tanh": ("indrnn", {"activation": "tanh"}, "x"),
+    "linear": ("linear_scan", {}, "b"),
+    "constant": ("linear_scan", {}, "b"),
+    "forget": ("forget_mult", {}, "x"),
+    "fo_pool": ("qrnn_pool", {"output_gate": True}, "gates"),
+    "f_pool": ("qrnn_pool", {"output_gate": False}, "gates"),
+}
+MASKED_CELLS = ("relu", "tanh", "fo_pool", "f_pool")
+
+
+def cells_and(*masks):
+    """Every cell without a mask, and those that take one with each of `masks`."""
+    return [(cell, None) for cell in CELLS] + list(itertools.product(MASKED_CELLS, masks))
 
 
 def assert_close(actual, expected, tolerance, name="value"):
@@ -43,10 +60,10 @@ def assert_trees_close(actual, expected, tolerance=1e-5):
     jax.tree.map(functools.partial(assert_close, tolerance=tolerance), actual, expected)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _run(static, operands, traced, cotangents):
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run(function, static, operands, traced, cotangents):
     def op(operands):
-        return jax_ext.indrnn(**operands, **traced, **dict(static), return_carry=True)
+        return function(**operands, **traced, **dict(static), return_carry=True)
 
     (carry, output), pull_back = jax.vjp(op, operands)
     (gradients,) = pull_back((cotangents["carry"], cotangents["output"]))
@@ -55,21 +72,33 @@ def _run(static, operands, traced, cotangents):
 
 @dataclasses.dataclass
 class Problem:
+    cell: str
     operands: dict
     options: dict
     cotangents: dict
+
+    def __post_init__(self):
+        self.op_name, selecting, self.data_name = CELLS[self.cell]
+        self.op = getattr(jax_ext, self.op_name)
+        self.options = selecting | self.options
+
+    @property
+    def per_step(self):
+        """The names of the operands that have a time axis."""
+        rank = self.operands[self.data_name].ndim
+        return [name for name, x in self.operands.items() if x.ndim == rank]
 
     def run(self, implementation):
         static = {k: v for k, v in self.options.items() if k in STATIC_OPTIONS}
         traced = {k: v for k, v in self.options.items() if k not in STATIC_OPTIONS}
         static = (*static.items(), ("implementation", implementation))
-        return jax.device_get(_run(static, self.operands, traced, self.cotangents))
+        return jax.device_get(_run(self.op, static, self.operands, traced, self.cotangents))
 
     def expected(self):
-        return oracle.indrnn(self.operands, self.options, self.cotangents)
+        return oracle.Loop(self.op_name, self.operands, self.options).results(self.cotangents)
 
     def check(self, implementation):
-        dtype = self.operands["x"].dtype.name
+        dtype = self.operands[self.data_name].dtype.name
         with jax.enable_x64(dtype == "float64"):
             results = self.run(implementation)
         assert results["output"].dtype == dtype
@@ -86,7 +115,27 @@ def random_ids(rng, batch, steps):
     return np.take_along_axis(choices, np.cumsum(changes, -1), -1).astype(np.int32)
 
 
-def problem(batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed=0, **options):
+def _draw_operands(rng, cell, shape, dtype, state, uses):
+    def normal(blocks=1):
+        return rng.normal(size=(*shape[:-1], blocks * shape[-1])).astype(dtype)
+
+    weights = rng.uniform(-0.98, 0.98, shape[-1]).astype(state)
+    match cell:
+        case "relu" | "tanh":
+            bias = {"bias": rng.normal(size=shape[-1]).astype(state) / 4} if "bias" in uses else {}
+            return {"x": normal(), "u": weights} | bias
+        case "linear":
+            return {"a": rng.uniform(-1.2, 1.2, shape).astype(dtype), "b": normal()}
+        case "constant":
+            return {"a": weights, "b": normal()}
+        case "forget":
+            return {"x": normal(), "f": (rng.random(shape) ** 4).astype(dtype)}
+    return {"gates": normal(3 if cell == "fo_pool" else 2)}
+
+
+def problem(
+    cell, batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed=0, **options
+):
     """`uses` names the optional operands to draw, and `mask` a kind of zoneout mask."""
     rng = np.random.default_rng(seed)
     dtype, state = jnp.dtype(dtype), np.dtype(np.float64 if dtype == "float64" else np.float32)
@@ -94,12 +143,7 @@ def problem(batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed
     shape = (steps, *batch, channels) if time_major else (*batch, steps, channels)
     carry_shape = (*batch, channels)
 
-    operands = {
-        "x": rng.normal(size=shape).astype(dtype),
-        "u": rng.uniform(-0.98, 0.98, channels).astype(state),
-    }
-    if "bias" in uses:
-        operands["bias"] = rng.normal(size=channels).astype(state) / 4
+    operands = _draw_operands(rng, cell, shape, dtype, state, uses)
     if "initial_carry" in uses:
         operands["initial_carry"] = rng.normal(size=carry_shape).astype(state)
     if "reset_carry" in uses:
@@ -123,9 +167,35 @@ def problem(batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed
     }
 
     # At ReLU's kink, rounding decides a whole gradient. That is not well-conditioned input.
-    while (near := np.abs(oracle.pre_activations(operands, options)) < 2e-5).any():
+    while cell == "relu":
+        near = np.abs(oracle.Loop("indrnn", operands, options).pre_activations()) < 2e-5
+        if not near.any():
+            break
         operands["x"][near] += dtype.type(0.25)
-    return Problem(operands, options, cotangents)
+    return Problem(cell, operands, options, cotangents)
 
 
 EVERYTHING = ("bias", "initial_carry", "reset_carry", "seq_lengths", "segment_ids")
+
+
+CHUNKED_IDS = np.int32(
+    [
+        [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
+        [0, 0, 0, 0, 0, 1, 1, 1, 0, 0, -1, -1],
+        [-1, -1, -1, -1, -1, -1, 2, 2, -1, 2, 2, 2],
+        [-1] * 12,
+    ]
+)
+
+
+def resets(ids, steps, reverse):
+    """Which rows' first valid step among `steps` would start from nothing in one whole call."""
+
+    def starts_from_nothing(row):
+        first = next((t for t in (steps[::-1] if reverse else steps) if row[t] >= 0), None)
+        if first is None:
+            return False
+        before = row[:first:-1] if reverse else row[:first]
+        return any(before >= 0) and before[-1] != row[first]
+
+    return np.array([starts_from_nothing(row) for row in ids])

@@ -10,7 +10,7 @@ sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
 ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$')
 tests=("${PYTHON:-python3}" -m pytest -q -n "${WORKERS:-3}" -p no:cacheprovider -m sanitize -k 'not xla')
 
-check() { "${sanitizer[@]}" --tool "$@" "${tests[@]}" 2>&1 | sed "s/^/$1: /"; }
+check() { "${sanitizer[@]}" --tool "$@" "${tests[@]}" 2>&1 | sed -u "s/^/$1: /"; }
 
 jobs=()
 for tool in memcheck racecheck synccheck; do

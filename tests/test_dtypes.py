@@ -22,7 +22,9 @@ from problems import assert_close, problem
     ],
 )
 def test_mixed_dtypes(implementation, x64, dtypes, output, carry):
-    case = problem((2,), 40, 8, uses=dtypes, mask="float" if "zoneout_mask" in dtypes else None)
+    case = problem(
+        "relu", (2,), 40, 8, uses=dtypes, mask="float" if "zoneout_mask" in dtypes else None
+    )
     for name, dtype in dtypes.items():
         holder = case.operands if name in case.operands else case.options
         holder[name] = holder[name].astype(jnp.dtype(dtype))
@@ -55,3 +57,29 @@ def test_integer_data_becomes_float32(implementation, dtype, wide):
         )
     assert y.dtype == np.float32
     np.testing.assert_array_equal(y, [[1], [3], [7]])
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "output"),
+    [
+        (0.5, "bfloat16", "bfloat16"),
+        (np.ones(2, np.float32), "bfloat16", "bfloat16"),
+        (np.ones((3, 2), np.float32), "bfloat16", "float32"),
+        (np.ones((3, 1), np.float16), "bfloat16", "float32"),
+        (np.ones((3, 2), np.int32), "float16", "float32"),
+        (np.ones(2, np.float64), "int32", "float32"),
+    ],
+)
+def test_a_scans_gate_promotes_only_as_data(implementation, x64, a, b, output):
+    assert (
+        jax_ext.linear_scan(a, jnp.ones((3, 2), b), implementation=implementation).dtype == output
+    )
+
+
+def test_forget_mult_promotes_both_inputs(implementation):
+    case = problem("forget", (2,), 30, 4)
+    case.operands["f"] = case.operands["f"].astype(jnp.bfloat16)
+    results, expected = case.run(implementation), case.expected()
+    assert (results["output"].dtype, results["d_f"].dtype) == (np.float32, jnp.bfloat16)
+    assert_close(results["output"], expected["output"], 1e-5)
+    assert_close(results["d_f"], expected["d_f"], 3e-2)

@@ -54,3 +54,30 @@ def test_bad_arguments(implementation, name, value, error, message):
 def test_static_options_cannot_be_traced(name, value):
     with pytest.raises(TypeError, match=f"{name} must be a static"):
         jax.jit(lambda value: jax_ext.indrnn(**GOOD, **{name: value}))(value)
+
+
+X = GOOD["x"]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (
+            lambda: jax_ext.linear_scan(np.ones(5), X),
+            ValueError,
+            r"a must broadcast to \(2, 5, 3\)",
+        ),
+        (lambda: jax_ext.linear_scan(X, X[0]), ValueError, r"a must broadcast to \(5, 3\)"),
+        (lambda: jax_ext.linear_scan(1j, X), TypeError, "a must have dtype .* got complex64"),
+        (lambda: jax_ext.linear_scan(0.5, X[0, 0]), ValueError, r"b must have shape .* \(3,\)"),
+        (lambda: jax_ext.forget_mult(X, X[:, :4]), ValueError, r"f must have shape \(2, 5, 3\)"),
+        (lambda: jax_ext.qrnn_pool(X[..., :2]), ValueError, r"gates must have 3·D .* \(2, 5, 2\)"),
+        (lambda: jax_ext.qrnn_pool(X, output_gate=False), ValueError, "gates must have 2·D"),
+        (lambda: jax_ext.qrnn_pool(X, output_gate=1), TypeError, "output_gate must be a static"),
+        (lambda: jax_ext.qrnn_pool(X, zoneout_mask=X), ValueError, r"broadcast to \(2, 5, 1\)"),
+        (lambda: jax_ext.qrnn_pool(X, initial_carry=X[:, 0]), ValueError, r"to \(2, 1\)"),
+    ],
+)
+def test_bad_arguments_of_the_gated_ops(call, error, message):
+    with pytest.raises(error, match=message):
+        jax.eval_shape(call)

@@ -57,6 +57,7 @@ def forward():
         "output": array((2, 3, 4)),
         "states": array((2, 3, 4)),
         "final_carry": array((2, 1, 4)),
+        "scratch": array(3),
     }
     return Call("jax_ext_scan_forward_v1", {"x": array((2, 3, 4))} | shared_operands(), results)
 
@@ -89,6 +90,48 @@ def test_version_1_backward(scratch):
     assert first_channel["d_initial_carry"] == [[0.75], [1]]
 
 
+@pytest.mark.parametrize(
+    ("cell", "operands", "output"),
+    [
+        ("indrnn_tanh", {"x": [0, 20], "u": [0]}, [0, 1]),
+        ("linear_scan", {"a": [9, 2], "b": [3, 1]}, [3, 7]),
+        ("constant_scan", {"a": [2], "b": [3, 1]}, [3, 7]),
+        ("forget_mult", {"x": [4, 2], "f": [0.5, 0.25]}, [2, 2]),
+        ("qrnn_f_pool", {"gates": [[20, 0], [20, 0]]}, [0.5, 0.75]),
+        ("qrnn_fo_pool", {"gates": [[20, 0, 0], [20, 0, 0]]}, [0.25, 0.375]),
+    ],
+)
+def test_version_1_cells(cell, operands, output):
+    operands = {name: np.float32(x).reshape(1, len(x), -1) for name, x in operands.items()}
+    results = {"output": array((1, 2, 1)), "scratch": array(0)}
+    call = Call("jax_ext_scan_forward_v1", operands, results, {"cell": cell})
+    np.testing.assert_allclose(call.run()["output"].ravel(), output, rtol=1e-6)
+
+
+def test_long_sequences_run_without_scratch():
+    ones = array((1, 5000, 2))
+    call = Call(
+        "jax_ext_scan_forward_v1",
+        {"a": ones, "b": ones},
+        {"output": ones, "scratch": array(0)},
+        {"cell": "linear_scan"},
+    )
+    np.testing.assert_array_equal(call.run()["output"], ones.cumsum(1))
+
+
+@pytest.mark.parametrize("channels", [4, 11, 13])
+def test_packed_gates_of_the_wrong_width_are_refused(channels):
+    gates, states = array((2, 3, channels)), array((2, 3, 4))
+    attributes = {"cell": "qrnn_fo_pool"}
+    call = Call(
+        forward().target, {"gates": gates}, {"output": states, "scratch": array(0)}, attributes
+    )
+    assert_refused(call, "must have shape")
+    operands = {"gates": gates, "states": states, "d_output": states}
+    call = Call(backward().target, operands, {"d_gates": gates, "scratch": array(0)}, attributes)
+    assert_refused(call, "must have shape")
+
+
 def assert_refused(call, message):
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
         call.run()
@@ -107,7 +150,9 @@ BUFFERS = [
 def test_a_misshapen_buffer_is_refused(make, side, name):
     good = getattr(make(), side)[name]
     resized = [(*good.shape[:axis], 5, *good.shape[axis + 1 :]) for axis in range(good.ndim)]
-    for shape in [(), (1, *good.shape), (*good.shape[:-1], 0), *resized]:
+    shapes = [(), (1, *good.shape), (*good.shape[:-1], 0), *resized]
+    # The forward pass makes do with scratch of any length.
+    for shape in shapes[:2] if (make, name) == (forward, "scratch") else shapes:
         call = make()
         getattr(call, side)[name] = array(shape, good.dtype)
         assert_refused(call, "must (have shape|come before)")

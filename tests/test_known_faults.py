@@ -6,19 +6,29 @@ import numpy as np
 import pytest
 
 import jax_ext
-from problems import Problem, assert_close, problem
+from problems import Problem, assert_close, cells_and, problem
 
 
 def column(values, dtype=np.float32):
     return np.asarray(values, dtype)[:, None]
 
 
-def one_channel(x, u, *, initial=None, d_output=1, d_carry=0, **options):
-    operands = {"x": column(x), "u": np.float32([u])}
+def one_column(cell, operands, *, initial=None, d_output=1, d_carry=0, **options):
+    steps = max(map(len, operands.values()))
     if initial is not None:
         operands["initial_carry"] = np.float32([initial])
-    cotangents = {"output": column([d_output] * len(x)), "carry": np.float32([d_carry])}
-    return Problem(operands, options, cotangents)
+    cotangents = {"output": column([d_output] * steps), "carry": np.float32([d_carry])}
+    return Problem(cell, operands, options, cotangents)
+
+
+def one_channel(x, u, activation="relu", **options):
+    return one_column(activation, {"x": column(x), "u": np.float32([u])}, **options)
+
+
+def scan(a, b, **options):
+    if np.ndim(a):
+        return one_column("linear", {"a": column(a), "b": column(b)}, **options)
+    return one_column("constant", {"a": np.float32([a]), "b": column(b)}, **options)
 
 
 def assert_exactly(results, **expected):
@@ -36,14 +46,57 @@ def test_the_carrys_cotangent_counts(implementation):
     assert_exactly(results, carry=2.25, d_u=5, d_x=[0.25, 0.5, 1], d_initial_carry=0.125)
 
 
-def test_reverse_over_padding(implementation):
-    results = one_channel([1, 4, np.nan, np.nan], 0.5, seq_lengths=2, reverse=True)
+def test_the_carrys_cotangent_counts_in_a_scan(implementation):
+    results = scan([0.5] * 3, [1] * 3, initial=4, d_output=0, d_carry=1).run(implementation)
+    assert_exactly(
+        results, carry=2.25, d_a=[1, 1.5, 2.5], d_b=[0.25, 0.5, 1], d_initial_carry=0.125
+    )
+
+
+def test_a_zero_gate_has_a_gradient(implementation):
+    assert_exactly(scan([0.5, 0, 0.5], [1] * 3).run(implementation), d_a=[0, 1.5, 1])
+
+
+def test_whole_and_stepwise_agree(implementation):
+    assert_exactly(scan(0.5, [1] * 3, initial=-2).run(implementation), output=[0, 1, 1.5])
+    for previous, state in ((-2, 0), (0, 1), (1, 1.5)):
+        assert_exactly(
+            scan(0.5, [1], initial=previous).run(implementation), output=state, carry=state
+        )
+
+
+@pytest.mark.parametrize("a", [1.01, 2, -3, 1e30])
+def test_gates_above_1_over_a_zero_state_stay_finite(implementation, a):
+    for gates in (a, [a] * 20_000):
+        results = scan(gates, [0] * 19_999 + [1], d_output=0).run(implementation)
+        assert_exactly(results, output=[0] * 19_999 + [1], d_a=0, d_b=0)
+
+
+def test_a_state_that_overflows_stays_infinite_as_in_a_loop(implementation):
+    gates = [1] * 3000 + [1.5] * 60 + [1 / 1.5] * 60 + [1] * 3000
+    results = scan(gates, [0] * 6120, initial=1e30, d_output=0).run(implementation)
+    assert np.isposinf(results["output"][3060:]).all()
+
+
+@pytest.mark.parametrize("cell", ["fo_pool", "f_pool"])
+def test_saturated_gates(implementation, cell):
+    case = problem(cell, (2,), 300, 9, uses=("initial_carry",))
+    gates = case.operands["gates"]
+    gates[...] = np.random.default_rng(0).choice([-100, 0, 100], gates.shape)
+    assert all(np.isfinite(value).all() for value in case.check(implementation).values())
+
+
+@pytest.mark.parametrize("make", [one_channel, lambda b, a, **options: scan(a, b, **options)])
+def test_reverse_over_padding(implementation, make):
+    results = make([1, 4, np.nan, np.nan], 0.5, seq_lengths=2, reverse=True)
     results = results.run(implementation)
-    assert_exactly(results, output=[3, 4, 0, 0], carry=3, d_x=[1, 1.5, 0, 0], d_u=4)
+    assert_exactly(results, output=[3, 4, 0, 0], carry=3)
+    gradients = sorted((x.ravel().tolist() for name, x in results.items() if name.startswith("d_")))
+    assert gradients == [[1, 1.5, 0, 0], [4]]
 
 
-def test_an_empty_row_passes_its_carry_through(implementation):
-    case = problem((3,), 4, 2, seq_lengths=np.int32([0, 2, 4]))
+def test_an_empty_row_passes_its_carry_through(implementation, cell):
+    case = problem(cell, (3,), 4, 2, seq_lengths=np.int32([0, 2, 4]))
     case.operands["initial_carry"] = np.full((3, 2), 7, np.float32)
     results = case.check(implementation)
     np.testing.assert_array_equal(results["carry"][0], 7)
@@ -61,6 +114,8 @@ def test_only_the_first_run_of_an_id_gets_the_carry(implementation, ids, output)
 
 def test_a_cut_on_a_boundary(implementation):
     results = one_channel([1, 1], 0.5, initial=1.5, reset_carry=True).run(implementation)
+    assert_exactly(results, output=[1, 1.5], d_initial_carry=0)
+    results = scan(0.5, [1, 1], initial=1.5, reset_carry=True).run(implementation)
     assert_exactly(results, output=[1, 1.5], d_initial_carry=0)
 
 
@@ -91,11 +146,11 @@ def test_an_unstable_fixed_point_holds_as_in_a_loop(implementation):
     assert_exactly(case.run(implementation), output=1)
 
 
-@pytest.mark.parametrize("mask", [None, "bool", "scalar"])
-@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
-def test_special_values_spread_as_in_a_loop(implementation, activation, poison, mask):
-    case = problem((2,), 700, 40, mask=mask, activation=activation)
-    case.operands["x"][1, np.arange(40) * 17, np.arange(40)] = poison
+@pytest.mark.parametrize(("cell", "mask"), cells_and("bool", "scalar"))
+def test_special_values_spread_as_in_a_loop(implementation, cell, mask):
+    case = problem(cell, (4,), 1400, 40, mask=mask)
+    for row, poison in enumerate((np.nan, np.inf, -np.inf)):
+        case.operands[case.data_name][row, np.arange(40) * 35, np.arange(40)] = poison
     results, expected = case.run(implementation), case.expected()
     for name in ("output", "carry"):
         assert_close(results[name], expected[name], 1e-5, name)
@@ -104,13 +159,14 @@ def test_special_values_spread_as_in_a_loop(implementation, activation, poison, 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_the_state_is_not_a_16_bit_accumulator(implementation, dtype):
     x, u = jnp.ones((4096, 1), dtype), jnp.ones(1, dtype)
-    carry, _ = jax_ext.indrnn(x, u, return_carry=True, implementation=implementation)
-    assert carry.dtype == np.float32
-    assert carry == 4096
+    for op, operands in ((jax_ext.indrnn, (x, u)), (jax_ext.linear_scan, (x, x))):
+        carry, _ = op(*operands, return_carry=True, implementation=implementation)
+        assert carry.dtype == np.float32
+        assert carry == 4096
 
 
 def test_inference_zoneout(implementation):
-    problem((2,), 50, 4, activation="tanh", zoneout_mask=0.7).check(implementation)
+    problem("tanh", (2,), 50, 4, zoneout_mask=0.7).check(implementation)
 
 
 def test_relus_derivative_at_zero_is_zero(implementation):
@@ -139,11 +195,18 @@ def test_wide_ids_keep_all_their_bits(implementation, x64):
     assert_exactly(case.run(implementation), output=[1, 1, 1])
 
 
-def test_gradients_repeat_bit_for_bit():
-    x, d_output = jax.random.normal(jax.random.key(0), (2, 64, 2048, 256))
-    u = jnp.linspace(-1, 1, 256)
-    gradients = jax.jit(lambda *operands: jax.vjp(jax_ext.indrnn, *operands)[1](d_output))
-    first = gradients(x, u, u)
+@pytest.mark.parametrize("shape", [(64, 2048, 256), (1, 65536, 96)])
+@pytest.mark.parametrize("op", [jax_ext.indrnn, lambda b, a: jax_ext.linear_scan(a, b)])
+def test_results_repeat_bit_for_bit(op, shape):
+    x, d_output = jax.random.normal(jax.random.key(0, impl="rbg"), (2, *shape))
+    weights = 1 - jnp.geomspace(1e-5, 2, shape[-1])
+
+    @jax.jit
+    def run(x, weights, d_output):
+        output, pull_back = jax.vjp(op, x, weights)
+        return output, *pull_back(d_output)
+
+    first = run(x, weights, d_output)
     for _ in range(19):
-        for again, expected in zip(gradients(x, u, u), first, strict=True):
+        for again, expected in zip(run(x, weights, d_output), first, strict=True):
             assert jnp.array_equal(again, expected)

@@ -1,6 +1,5 @@
 """The three laws of docs/sequences.md, for values and gradients."""
 
-import functools
 import itertools
 
 import jax
@@ -9,109 +8,111 @@ import numpy as np
 import pytest
 
 import jax_ext
-from problems import EVERYTHING, assert_results_close, assert_trees_close, problem
+from problems import (
+    CHUNKED_IDS,
+    EVERYTHING,
+    MASKED_CELLS,
+    assert_results_close,
+    assert_trees_close,
+    cells_and,
+    problem,
+    resets,
+)
 
 pytestmark = pytest.mark.parametrize("reverse", [False, True])
 
 
-@pytest.fixture
-def op(implementation, activation, reverse):
-    options = {"implementation": implementation, "activation": activation, "reverse": reverse}
-    return functools.partial(jax_ext.indrnn, return_carry=True, **options)
+def call(case, operands, implementation, steps=slice(None), **options):
+    """Runs the op on some of its steps."""
+    arguments = operands | case.options | options
+    for name in {*case.per_step, "zoneout_mask"} & arguments.keys():
+        arguments[name] = arguments[name][..., steps, :]
+    if "segment_ids" in arguments:
+        arguments["segment_ids"] = arguments["segment_ids"][..., steps]
+    return case.op(**arguments, return_carry=True, implementation=implementation)
 
 
-def results_and_gradients(function, case):
-    @jax.jit
-    def run(operands):
-        results, pull_back = jax.vjp(lambda operands: function(**operands), operands)
+def assert_same_results_and_gradients(case, *functions):
+    def run(function):
+        results, pull_back = jax.vjp(function, case.operands)
         return results, pull_back((case.cotangents["carry"], case.cotangents["output"]))
 
-    return run(case.operands)
+    assert_trees_close(*(jax.jit(run, static_argnums=0)(function) for function in functions))
 
 
-def test_packing(op, reverse):
-    edges = [0, 1, 17, 50, 600]
-    case = problem((), 600, 5, uses=("bias", "initial_carry"))
-    ids = jax_ext.segment_ids_from_offsets(edges, 600)
+def test_packing(implementation, cell, reverse):
+    edges, order = [0, 1, 17, 50, 1500], -1 if reverse else 1
+    case = problem(cell, (), 1500, 5, uses=("bias", "initial_carry"), reverse=reverse)
+    ids = jax_ext.segment_ids_from_offsets(edges, 1500)
 
-    def alone(x, u, bias, initial_carry):
-        order, outputs = -1 if reverse else 1, []
-        for start, stop in list(itertools.pairwise(edges))[::order]:
-            carry, output = op(x[start:stop], u, bias, initial_carry=initial_carry)
+    def alone(operands):
+        outputs = []
+        for span in list(itertools.pairwise(edges))[::order]:
+            carry, output = call(case, operands, implementation, slice(*span))
             outputs.append(output)
-            initial_carry = None
+            operands = operands | {"initial_carry": None}
         return carry, jnp.concatenate(outputs[::order])
 
-    packed = results_and_gradients(functools.partial(op, segment_ids=ids), case)
-    assert_trees_close(packed, results_and_gradients(alone, case))
+    def packed(operands):
+        return call(case, operands, implementation, segment_ids=ids)
+
+    assert_same_results_and_gradients(case, packed, alone)
 
 
-@pytest.mark.parametrize("mask", [None, "bool", "float"])
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_no_nan_crosses_a_boundary(implementation, activation, reverse, poison, mask):
-    case = problem((2,), 600, 3, uses=("initial_carry",), mask=mask)
-    ids = np.tile(np.repeat(np.int32([0, 1, 0]), [203, 190, 207]), (2, 1))
-    case.options |= {"segment_ids": ids, "activation": activation, "reverse": reverse}
-    clean = case.run(implementation)
-    case.operands["x"][:, 290:300] = poison
-    case.cotangents["output"][ids == 1] = poison
-    dirty = case.run(implementation)
-    for results in (clean, dirty):
-        del results["d_u"]
-        results |= {name: results[name][ids == 0] for name in ("output", "d_x")}
-    assert_results_close(dirty, clean)
+@pytest.mark.parametrize(("cell", "mask"), cells_and("bool", "float"))
+def test_no_nan_crosses_a_boundary(implementation, cell, mask, reverse):
+    ids = np.tile(np.repeat(np.int32([0, 1, 0]), [503, 590, 407]), (2, 1))
+    case = problem(
+        cell, (2,), 1500, 3, uses=("initial_carry",), mask=mask, segment_ids=ids, reverse=reverse
+    )
+
+    def other_segments():
+        results = case.run(implementation)
+        per_step = ("output", *(f"d_{name}" for name in case.per_step))
+        carries = {name: results[name] for name in ("carry", "d_initial_carry")}
+        return carries | {name: results[name][ids == 0] for name in per_step}
+
+    clean = other_segments()
+    for row, poison in enumerate((np.nan, np.inf)):
+        case.cotangents["output"][row, ids[row] == 1] = poison
+        for name in case.per_step:
+            case.operands[name][row, 790:800] = poison
+    assert_results_close(other_segments(), clean)
 
 
-@pytest.mark.parametrize("mask", [None, "float"])
-def test_padding(implementation, activation, reverse, mask):
-    case = problem((5,), 300, 3, uses=EVERYTHING, mask=mask, activation=activation, reverse=reverse)
+@pytest.mark.parametrize(("cell", "mask"), cells_and("float"))
+def test_padding(implementation, cell, mask, reverse):
+    case = problem(cell, (5,), 1200, 3, uses=EVERYTHING, mask=mask, reverse=reverse)
     padding = case.options["segment_ids"] < 0
-    padding |= np.arange(300) >= case.options["seq_lengths"][:, None]
+    padding |= np.arange(1200) >= case.options["seq_lengths"][:, None]
     clean = case.run(implementation)
-    case.operands["x"][padding] = case.cotangents["output"][padding] = np.nan
-    if mask:
-        case.options["zoneout_mask"][padding] = np.nan
+    masks = [case.options["zoneout_mask"]] if mask else []
+    for array in (*map(case.operands.get, case.per_step), case.cotangents["output"], *masks):
+        array[padding] = np.nan
     dirty = case.run(implementation)
     for name in clean:
         np.testing.assert_array_equal(dirty[name], clean[name], err_msg=name)
-    assert not dirty["output"][padding].any()
-    assert not dirty["d_x"][padding].any()
+    for name in ("output", *(f"d_{name}" for name in case.per_step)):
+        assert not dirty[name][padding].any()
 
 
 @pytest.mark.parametrize("cuts", [(0, 5, 5, 6, 12), tuple(range(13))])
-def test_chunking(op, reverse, cuts):
-    case = problem((4,), 12, 3, uses=("bias", "initial_carry"), mask="bool")
-    mask, order = case.options["zoneout_mask"], -1 if reverse else 1
-    ids = np.int32(
-        [
-            [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
-            [0, 0, 0, 0, 0, 1, 1, 1, 0, 0, -1, -1],
-            [-1, -1, -1, -1, -1, -1, 2, 2, -1, 2, 2, 2],
-            [-1] * 12,
-        ]
+def test_chunking(implementation, cell, reverse, cuts):
+    uses, order = ("bias", "initial_carry"), -1 if reverse else 1
+    mask = "bool" if cell in MASKED_CELLS else None
+    case = problem(
+        cell, (4,), 12, 3, uses=uses, mask=mask, segment_ids=CHUNKED_IDS, reverse=reverse
     )
 
-    def starts_from_nothing(row, steps):
-        first = next((t for t in steps[::order] if row[t] >= 0), None)
-        if first is None:
-            return False
-        before = row[:first:-1] if reverse else row[:first]
-        return any(before >= 0) and before[-1] != row[first]
-
-    def chunked(x, u, bias, initial_carry):
-        carry, outputs = initial_carry, []
-        for start, stop in list(itertools.pairwise(cuts))[::order]:
-            carry, output = op(
-                x[:, start:stop],
-                u,
-                bias,
-                initial_carry=carry,
-                reset_carry=np.array([starts_from_nothing(row, range(start, stop)) for row in ids]),
-                segment_ids=ids[:, start:stop],
-                zoneout_mask=mask[:, start:stop],
-            )
+    def chunked(operands):
+        outputs = []
+        for span in list(itertools.pairwise(cuts))[::order]:
+            reset = resets(CHUNKED_IDS, range(*span), reverse)
+            carry, output = call(case, operands, implementation, slice(*span), reset_carry=reset)
             outputs.append(output)
+            operands = operands | {"initial_carry": carry}
         return carry, jnp.concatenate(outputs[::order], axis=1)
 
-    whole = results_and_gradients(functools.partial(op, segment_ids=ids, zoneout_mask=mask), case)
-    assert_trees_close(results_and_gradients(chunked, case), whole)
+    assert_same_results_and_gradients(
+        case, chunked, lambda operands: call(case, operands, implementation)
+    )

@@ -22,8 +22,8 @@ def indrnn_layer(seed=0, **options):
 def expected(layer, **options):
     x = X.astype(np.float64) @ np.asarray(layer.projection.kernel[...])
     operands = {"x": x, "u": layer.u[...], "bias": layer.bias[...]}
-    results = oracle.indrnn(operands, options, {"output": x, "carry": x[:, 0]})
-    return results["carry"], results["output"]
+    loop = oracle.Loop("indrnn", operands, options)
+    return loop.carry, loop.output
 
 
 @pytest.mark.parametrize("options", [{}, {"seq_lengths": LENGTHS, "segment_ids": IDS}])

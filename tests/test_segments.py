@@ -35,7 +35,7 @@ def test_ids(offsets, ids, traced):
         ([[0, 2]], 3, ValueError, r"offsets must have shape .* got \(1, 2\)"),
         (np.int32([]), 3, ValueError, r"offsets must have shape .* got \(0,\)"),
         ([0.0, 2.0], 3, TypeError, "offsets must have an integer dtype, got float32"),
-        ([0, 2], -1, ValueError, "total_length must not be negative, got -1"),
+        ([0, 2], -1, ValueError, "total_length must be at least 0, got -1"),
         ([0, 2], 2.0, TypeError, "total_length must be a static integer, got 2.0"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 from jax import P
 
 import jax_ext
-from problems import EVERYTHING, assert_close, assert_trees_close, problem
+from problems import CELLS, EVERYTHING, MASKED_CELLS, assert_close, assert_trees_close, problem
 
 
 def stack(trees, axis=0):
@@ -26,11 +26,15 @@ def loss_of(op, **fixed):
     return loss
 
 
-def check_vmap(mapped, implementation, *, axis=0, **static):
+def check_vmap(mapped, implementation, *, cell="relu", axis=0, **static):
     """Maps the `mapped` arguments, and compares values and each member's gradients with a loop."""
-    cases = [problem((2,), 40, 4, uses=EVERYTHING, mask="bool", seed=s, **static) for s in range(3)]
+    mask = "bool" if cell in MASKED_CELLS else None
+    cases = [
+        problem(cell, (2,), 40, 4, uses=EVERYTHING, mask=mask, seed=s, **static) for s in range(3)
+    ]
+    static |= CELLS[cell][1]
     members = [{name: (c.operands | c.options)[name] for name in mapped} for c in cases]
-    loss = loss_of(jax_ext.indrnn, implementation=implementation, **static)
+    loss = loss_of(cases[0].op, implementation=implementation, **static)
 
     def run(member):
         operands = {name: member.get(name, x) for name, x in cases[0].operands.items()}
@@ -50,6 +54,40 @@ def test_vmap_over_some_operands(implementation, mapped):
     check_vmap(mapped, implementation)
 
 
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [
+        ("linear", "a"),
+        ("linear", "b"),
+        ("constant", "a"),
+        ("forget", "f"),
+        ("fo_pool", "gates"),
+        ("f_pool", "zoneout_mask"),
+    ],
+)
+def test_vmap_of_the_gated_ops(implementation, cell, name):
+    check_vmap([name], implementation, cell=cell)
+
+
+def test_vmap_over_the_parameters_of_long_sequences():
+    b, gates = (
+        problem("constant", (2,), 3000, 4).operands["b"],
+        jnp.linspace(0, 0.99, 12).reshape(3, 4),
+    )
+    on_both(
+        lambda op: jax.jit(jax.vmap(jax.grad(lambda a: op(a, b).sum())))(gates), jax_ext.linear_scan
+    )
+
+
+def test_a_per_channel_gate_is_never_expanded():
+    def loss(a, b):
+        return jax_ext.linear_scan(a, b).sum()
+
+    text = jax.jit(jax.grad(loss)).lower(jnp.ones(11), jnp.ones((3, 7, 11))).as_text()
+    assert not re.search(r"broadcast.*11xf32>\) -> tensor<3x7x11", text)
+    assert text.count("custom_call @jax_ext") == 2
+
+
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("axis", range(4))
 def test_vmap_over_any_axis(axis, time_major):
@@ -57,7 +95,7 @@ def test_vmap_over_any_axis(axis, time_major):
 
 
 def test_vmap_clips_each_members_gradient(implementation):
-    x = problem((3,), 9, 2).operands["x"]
+    x = problem("relu", (3,), 9, 2).operands["x"]
     op = functools.partial(jax_ext.indrnn, grad_clip=0.5, implementation=implementation)
     u = jnp.full(2, 0.9)
     members = [jax.grad(lambda u, row=row: op(row, u).sum())(u) for row in x]
@@ -101,36 +139,38 @@ def test_time_major_costs_no_transpose():
     assert not re.search(r"stablehlo\.(transpose|reverse)", text)
 
 
-def on_both(function):
+def on_both(function, op=jax_ext.indrnn):
     """Checks that `function(op)` gives the same with the kernels as with plain JAX."""
-    ops = (functools.partial(jax_ext.indrnn, implementation=i) for i in ("kernel", "xla"))
+    ops = (functools.partial(op, implementation=i) for i in ("kernel", "xla"))
     assert_trees_close(*(function(op) for op in ops))
 
 
 def test_jacrev():
-    operands = problem((2,), 5, 3, uses=("bias", "initial_carry")).operands
+    operands = problem("relu", (2,), 5, 3, uses=("bias", "initial_carry")).operands
     on_both(lambda op: jax.jit(jax.jacrev(lambda operands: op(**operands)))(operands))
 
 
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize(
-    ("uses", "mask", "reverse"),
-    [(("initial_carry",), None, True), (EVERYTHING, "bool", False), (EVERYTHING, "float", True)],
+    ("uses", "mask", "outer"),
+    [
+        (("initial_carry",), None, jax.jacrev),
+        (EVERYTHING, "bool", jax.jacfwd),
+        (EVERYTHING, "float", jax.jacrev),
+    ],
 )
-def test_second_derivatives(activation, uses, mask, reverse, outer):
-    case = problem((3,), 7, 2, uses=uses, mask=mask, seed=1)
-
-    def hessian(op):
-        loss = loss_of(op, activation=activation, reverse=reverse)
-        return jax.jit(outer(jax.grad(loss)))(case.operands, case.options)
-
-    on_both(hessian)
+def test_second_derivatives(cell, uses, mask, outer):
+    static = {"reverse": mask != "bool"} | CELLS[cell][1]
+    case = problem(cell, (3,), 7, 2, uses=uses, mask=mask if cell in MASKED_CELLS else None, seed=1)
+    traced = {name: value for name, value in case.options.items() if name not in static}
+    on_both(
+        lambda op: jax.jit(outer(jax.grad(loss_of(op, **static))))(case.operands, traced), case.op
+    )
 
 
 def test_a_known_hessian(implementation):
-    def carry(u):
+    def carry(a):
         options = {"initial_carry": 1.0, "return_carry": True, "implementation": implementation}
-        return jax_ext.indrnn(jnp.zeros((3, 1)), u[None], **options)[0][0]
+        return jax_ext.linear_scan(a, jnp.zeros((3, 1)), **options)[0][0]
 
     assert (jax.grad(carry)(0.5), jax.hessian(carry)(0.5)) == (0.75, 3)
 
@@ -143,7 +183,7 @@ def test_jvp_works_in_plain_jax():
 
 @pytest.mark.parametrize("grad_clip", [None, 5.0])
 def test_inside_scan_and_checkpoint(grad_clip):
-    operands = problem((5, 2), 6, 3, uses=("bias",)).operands
+    operands = problem("relu", (5, 2), 6, 3, uses=("bias",)).operands
 
     def gradients(op):
         def loss(operands):
@@ -168,10 +208,10 @@ def test_without_jit():
 @pytest.mark.parametrize("grad_clip", [None, 2.0])
 @pytest.mark.parametrize("mode", ["shard_map", "Auto", "Explicit"])
 def test_sharded_operands_give_the_same_gradients(implementation, mode, grad_clip):
-    case = problem((4,), 9, 6, uses=("bias", "initial_carry", "seq_lengths"))
+    case = problem("relu", (4,), 9, 6, uses=("bias", "initial_carry", "seq_lengths"))
     axis_type = getattr(jax.sharding.AxisType, "Explicit" if mode == "shard_map" else mode)
     mesh = jax.make_mesh((2, 2), ("b", "d"), (axis_type,) * 2, devices=jax.devices("cpu"))
-    arrays = case.operands | case.options
+    arrays = case.operands | {"seq_lengths": case.options["seq_lengths"]}
     specs = {"x": P("b", None, "d"), "initial_carry": P("b", "d"), "seq_lengths": P("b")}
     specs |= {"u": P("d"), "bias": P("d")}
 

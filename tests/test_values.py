@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import jax_ext
-from problems import EVERYTHING, assert_close, problem
+from problems import EVERYTHING, MASKED_CELLS, assert_close, cells_and, problem
 
 DTYPES = ["float32", "bfloat16", "float16", "float64"]
 MASKS = [None, "bool", "bool by step", "float", "float by channel", "scalar"]
 
 
-@pytest.mark.parametrize("mask", [None, "float"])
-def test_the_oracle_agrees_with_finite_differences(activation, mask):
-    case = problem((3,), 12, 2, dtype="float64", uses=EVERYTHING, mask=mask, activation=activation)
+@pytest.mark.parametrize(("cell", "mask"), cells_and("float"))
+def test_the_oracle_agrees_with_finite_differences(cell, mask):
+    case = problem(cell, (3,), 12, 2, dtype="float64", uses=EVERYTHING, mask=mask)
     gradients = case.expected()
 
     def loss():
@@ -33,72 +33,110 @@ def test_the_oracle_agrees_with_finite_differences(activation, mask):
         assert_close(gradients[f"d_{name}"], slopes, 1e-7, name)
 
 
-@pytest.mark.parametrize("seed", range(72))
-@pytest.mark.sanitize
-def test_options_combine(implementation, seed):
-    draw = random.Random(seed)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.sanitize] * (n < 4)) for n in range(24)]
+)
+def test_options_combine(implementation, cell, seed):
+    draw = random.Random(f"{cell} {seed}")
     problem(
+        cell,
         draw.choice([(), (5,), (2, 3), (3, 1, 2)]),
         draw.choice([2, 19, 70, 300, 1100]),
         draw.choice([6, 33, 64, 200]),
         dtype=DTYPES[seed % 4],
-        mask=MASKS[seed // 4 % 6],
+        mask=MASKS[(seed + seed // 12) % 6] if cell in MASKED_CELLS else None,
         uses=[name for name in EVERYTHING if draw.random() < 0.5],
-        activation=draw.choice(["relu", "relu", "tanh"]),
         reverse=draw.random() < 0.5,
         time_major=draw.random() < 0.5,
         seed=seed,
     ).check(implementation)
 
 
-@pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("channels", [1, 3, 33])
 @pytest.mark.parametrize("steps", [1, 31, 33, 1025, 2049])
-def test_a_tiles_tail_is_neutral(implementation, activation, steps, channels, reverse):
-    uses = ("bias", "initial_carry")
-    case = problem((2,), steps, channels, uses=uses, activation=activation, reverse=reverse)
-    case.check(implementation)
+def test_a_tiles_tail_is_neutral(implementation, cell, steps, channels):
+    for reverse in (False, True):
+        uses = ("bias", "initial_carry")
+        problem(cell, (2,), steps, channels, uses=uses, reverse=reverse).check(implementation)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
 @pytest.mark.parametrize(
-    ("rows", "steps", "channels", "extras"),
-    [(9, 150, 1536, False), (33, 45, 1032, True), (130, 19, 1536, False), (301, 19, 1001, True)],
+    ("rows", "steps", "channels", "dtype", "extras"),
+    [
+        (1, 700, 4096, "float32", False),
+        (9, 150, 1536, "float32", False),
+        (9, 150, 1536, "bfloat16", True),
+        (33, 45, 1032, "float64", True),
+        (130, 19, 1536, "bfloat16", False),
+        (301, 19, 1001, "float32", True),
+    ],
 )
-def test_shapes_that_fill_a_gpu(activation, dtype, rows, steps, channels, extras):
-    options = {"uses": EVERYTHING, "mask": "bool"} if extras else {"uses": ("initial_carry",)}
-    problem((rows,), steps, channels, dtype=dtype, activation=activation, **options).check("kernel")
+def test_shapes_that_fill_a_gpu(cell, rows, steps, channels, dtype, extras):
+    mask = "bool" if extras and cell in MASKED_CELLS else None
+    uses = EVERYTHING if extras else ("initial_carry",)
+    problem(cell, (rows,), steps, channels, dtype=dtype, uses=uses, mask=mask).check("kernel")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "uses", "reverse"),
+    [("float32", ("initial_carry",), False), ("bfloat16", (), True), ("float64", EVERYTHING, True)],
+)
+def test_sequences_that_span_many_blocks(cell, dtype, uses, reverse):
+    problem(cell, (2,), 9000, 34, dtype=dtype, uses=uses, reverse=reverse).check("kernel")
+
+
+@pytest.mark.parametrize("cell", ["relu", "linear", "constant", "forget", "fo_pool"])
+def test_memory_that_spans_many_blocks(cell):
+    """Gates so near 1 that a tile which started from a wrong state could not hide it."""
+    case = problem(cell, (), 20_000, 3, dtype="float64", uses=("initial_carry",))
+    operands, slow = case.operands, np.array([1, 0.9999, 1.00002])
+    if cell == "forget":
+        operands["f"] *= 1e-3
+    elif cell == "fo_pool":
+        operands["gates"][:, 3:6] -= 9
+    else:
+        operands["u" if cell == "relu" else "a"][...] = slow
+    case.check("kernel")
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 65536), (65537, 4, 1)])
-def test_grid_limits(implementation, shape):
-    problem(shape[:1], *shape[1:], uses=EVERYTHING).check(implementation)
+@pytest.mark.parametrize("cell", ["relu", "linear", "fo_pool"])
+def test_grid_limits(implementation, cell, shape):
+    problem(cell, shape[:1], *shape[1:], uses=EVERYTHING).check(implementation)
 
 
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("uses", [("bias", "initial_carry"), EVERYTHING])
 @pytest.mark.parametrize("shape", [(0, 4, 2), (3, 0, 2), (3, 4, 0), (0, 0, 0)])
-@pytest.mark.sanitize
-def test_empty_axes(implementation, shape, uses, time_major):
-    problem(shape[:1], *shape[1:], uses=uses, time_major=time_major).check(implementation)
+@pytest.mark.parametrize("cell", ["relu", "fo_pool"])
+def test_empty_axes(implementation, cell, shape, uses, time_major):
+    problem(cell, shape[:1], *shape[1:], uses=uses, time_major=time_major).check(implementation)
 
 
 def test_masks_broadcast_over_any_axes(implementation):
-    case = problem((2, 3, 4, 2), 9, 5, uses=("bias",))
+    case = problem("relu", (2, 3, 4, 2), 9, 5, uses=("bias",))
     case.options["zoneout_mask"] = np.random.default_rng(0).random((3, 1, 2, 1, 5)) < 0.6
     case.check(implementation)
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (3, 1), (1, 5)])
 def test_the_initial_carry_broadcasts(implementation, shape):
-    case = problem((3,), 9, 5, activation="tanh")
+    case = problem("tanh", (3,), 9, 5)
     case.operands["initial_carry"] = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    case.check(implementation)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(), (1,), (9, 1), (9, 5), (3, 1, 5), (3, 9, 1), (1, 1, 1)])
+def test_a_scans_gate_broadcasts(implementation, shape, dtype):
+    case = problem("linear", (3,), 9, 5, dtype=dtype, uses=EVERYTHING)
+    case.operands["a"] = np.random.default_rng(0).uniform(0.3, 1, shape).astype(jnp.dtype(dtype))
     case.check(implementation)
 
 
 @pytest.mark.parametrize("u", [1.0, 1.002, -1.0, -1.5, 0.0])
 def test_long_memory(implementation, u):
-    case = problem((2,), 784, 8, uses=("initial_carry",))
+    case = problem("relu", (2,), 784, 8, uses=("initial_carry",))
     # On a grid of 1/16, the cases of -1 and -1.5 stay clear of the kink or land on it exactly.
     case.operands["x"] = np.round(case.operands["x"] * 16) / 16 + np.float32(2**-7)
     case.operands["u"][:] = u
@@ -120,7 +158,7 @@ def test_tanh_is_accurate_near_zero(implementation):
 @pytest.mark.parametrize("result", ["carry", "output"])
 @pytest.mark.parametrize("name", ["x", "u", "bias", "initial_carry"])
 def test_one_gradient_of_one_result(implementation, name, result):
-    case = problem((3,), 40, 4, uses=EVERYTHING)
+    case = problem("relu", (3,), 40, 4, uses=EVERYTHING)
     case.cotangents["output" if result == "carry" else "carry"][...] = 0
 
     def loss(operand):
@@ -135,14 +173,14 @@ def test_one_gradient_of_one_result(implementation, name, result):
 
 @pytest.mark.parametrize("uses", [(), ("seq_lengths",)])
 def test_the_carry_is_exactly_the_last_state(implementation, uses):
-    case = problem((6,), 700, 40, uses=uses)
+    case = problem("relu", (6,), 700, 40, uses=uses)
     results = case.run(implementation)
     last = np.minimum(case.options.get("seq_lengths", 700), 700) - 1
     np.testing.assert_array_equal(results["carry"], results["output"][np.arange(6), last])
 
 
 def test_gradient_clipping_acts_on_finished_gradients(implementation, activation):
-    case = problem((3,), 20, 4, uses=EVERYTHING, activation=activation, grad_clip=0.75)
+    case = problem(activation, (3,), 20, 4, uses=EVERYTHING, grad_clip=0.75)
     case.operands["initial_carry"] = case.operands["initial_carry"][0]
     expected, results = case.expected(), case.run(implementation)
     assert np.abs(expected["d_u"]).max() > 0.75
@@ -163,4 +201,17 @@ def test_the_mask_gets_no_gradient(implementation, grad_clip):
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("rows", "channels"), [(9, 1030), (33, 1032), (130, 1031)])
 def test_every_tiling_with_ragged_edges(rows, channels):
-    problem((rows,), 37, channels, uses=EVERYTHING, mask="bool", reverse=True).check("kernel")
+    problem("relu", (rows,), 37, channels, uses=EVERYTHING, mask="bool", reverse=True).check(
+        "kernel"
+    )
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("cell", ["relu", "fo_pool"])
+@pytest.mark.parametrize("poison", [0, np.nan])
+def test_split_time_with_ragged_edges(cell, poison):
+    case = problem(cell, (), 4500, 35, uses=("bias", "initial_carry", "segment_ids"))
+    case.operands[case.data_name][2000, 0] += poison
+    results, expected = case.run("kernel"), case.expected()
+    for name in ("output", f"d_{case.data_name}") if poison == 0 else ("output",):
+        assert_close(results[name], expected[name], 1e-5, name)

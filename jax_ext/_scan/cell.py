@@ -1,11 +1,12 @@
 """What the scan machinery asks of a recurrence, and the description of one pass."""
 
+import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, ClassVar
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jax_ext._checks import Shape
 
@@ -16,28 +17,45 @@ Arrays = dict[str, Array]
 """A pass's operands or results, by the names in docs/ffi.md. All have the output's rank."""
 
 
-class Cell(Protocol):
-    """One step of a recurrence, in plain JAX. Cells are static arguments, so they must hash."""
+class Cell(abc.ABC):
+    """One step of a recurrence, in plain JAX. Cells are static arguments, so they must hash.
+
+    The names and counts here match rust/core/src/cell.rs.
+    """
+
+    inputs: ClassVar[tuple[str, ...]]
+    """The operands that have a value at each step."""
+    params: ClassVar[tuple[str, ...]] = ()
+    """The operands that have one value for each channel."""
 
     @property
+    @abc.abstractmethod
     def name(self) -> str:
         """The cell's name in the native library."""
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The operands that have a value at each step."""
-
-    @property
-    def params(self) -> tuple[str, ...]:
-        """The operands that have one value for each channel."""
+    def blocks(self, operand: str) -> int:
+        """How many values an operand holds for each channel, in blocks side by side."""
+        return 1
 
     @property
     def backward_reads_inputs(self) -> bool:
         """Whether `pull_back` needs the inputs as well as the states."""
+        return True
 
+    @property
+    def output_is_state(self) -> bool:
+        return True
+
+    @property
+    def needs_exact_states(self) -> bool:
+        """Whether `pull_back` suffers if the states are rounded to the data's dtype."""
+        return False
+
+    @abc.abstractmethod
     def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
         """The next state, and the step's output."""
 
+    @abc.abstractmethod
     def pull_back(
         self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
     ) -> tuple[Array, Step]:
@@ -75,10 +93,18 @@ class Pass:
             return set(range(rank)) - {self.time_axis}
         return set(range(rank))
 
-    def result_shape(self, result: str, shape: Shape) -> Shape:
-        axes = self.result_axes(result, len(shape))
-        return tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    def output_shape(self, operands: Mapping[str, Any]) -> Shape:
+        leading = lax.broadcast_shapes(*(operand.shape[:-1] for operand in operands.values()))
+        name = "states" if self.backward else self.cell.inputs[0]
+        return (*leading, operands[name].shape[-1] // self.cell.blocks(name))
+
+    def result_shape(self, result: str, output_shape: Shape) -> Shape:
+        axes = self.result_axes(result, len(output_shape))
+        *leading, channels = (size if axis in axes else 1 for axis, size in enumerate(output_shape))
+        return (*leading, channels * self.cell.blocks(result.removeprefix("d_")))
 
     def result_dtype(self, result: str) -> np.dtype:
+        if result == "states":
+            return self.state_dtype if self.cell.needs_exact_states else self.data_dtype
         is_data = result in ("output", *map(cotangent, self.cell.inputs))
         return self.data_dtype if is_data else self.state_dtype

@@ -4,8 +4,8 @@ import math
 
 import jax
 import numpy as np
-from jax import lax
 
+from jax_ext._checks import Shape
 from jax_ext._scan.cell import Arrays, Pass
 
 FORWARD_TARGET = "jax_ext_scan_forward_v1"
@@ -13,15 +13,12 @@ BACKWARD_TARGET = "jax_ext_scan_backward_v1"
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
-    shape = lax.broadcast_shapes(*(operand.shape for operand in operands.values()))
+    shape = spec.output_shape(operands)
     results = {
         name: jax.ShapeDtypeStruct(spec.result_shape(name, shape), spec.result_dtype(name))
         for name in spec.results
     }
-    if spec.backward:
-        share = math.prod(spec.result_shape("d_initial_carry", shape))
-        shares = sum(map(spec.is_param_gradient, spec.results))
-        results["scratch"] = jax.ShapeDtypeStruct((shares * share,), spec.state_dtype)
+    results["scratch"] = jax.ShapeDtypeStruct((_scratch_size(spec, shape),), spec.state_dtype)
 
     target = BACKWARD_TARGET if spec.backward else FORWARD_TARGET
     values = jax.ffi.ffi_call(target, list(results.values()))(
@@ -34,3 +31,16 @@ def run(spec: Pass, operands: Arrays) -> Arrays:
         results=" ".join(results),
     )
     return dict(zip(spec.results, values, strict=False))
+
+
+def _scratch_size(spec: Pass, shape: Shape) -> int:
+    """Room for each row's share of the parameter gradients, or for a GPU to split time.
+
+    The second is under 5% of the output. It depends on the shape alone, so that it serves any
+    device. Plans fit the room that they get.
+    """
+    shares = sum(map(spec.is_param_gradient, spec.results))
+    values_per_tile = 6 * spec.data_dtype.itemsize // spec.state_dtype.itemsize
+    tile_values = shape[spec.time_axis] // 124 * values_per_tile
+    sequences = math.prod(spec.result_shape("final_carry", shape))
+    return sequences * jax.core.max_dim(shares, tile_values)

@@ -64,7 +64,7 @@ def _unclipped(
         cell=cell,
         time_axis=sequences.time_axis,
         reverse=sequences.reverse,
-        data_dtype=_data_dtype([operands[name] for name in cell.inputs]),
+        data_dtype=data_dtype(*(operands[name] for name in cell.inputs)),
         state_dtype=state_dtype(*operands.values(), sequences.initial_carry),
         results=("output", "final_carry") if return_carry else ("output",),
         kernel_only=implementation == "kernel",
@@ -76,14 +76,15 @@ def _unclipped(
     return results["output"]
 
 
-def _data_dtype(inputs: list[Array]) -> np.dtype:
-    floats = [x.dtype if x.dtype in _checks.FLOAT_DTYPES else np.float32 for x in inputs]
+def data_dtype(*inputs: Array) -> np.dtype:
+    """The promoted dtype of per-step data, in which integers count as float32."""
+    floats = [x if x.dtype in _checks.FLOAT_DTYPES else np.float32 for x in inputs]
     with jax.numpy_dtype_promotion("standard"):
         return jnp.result_type(*floats)
 
 
 def _normalise(spec: Pass, operands: Arrays, sequences: Sequences) -> Arrays:
-    """Gives the operands the dtypes and the rank of docs/ffi.md, without copying any large one."""
+    """Gives the operands the dtypes and the rank of docs/ffi.md. Only channels are expanded."""
 
     def convert(name: str, operand: Array) -> Array:
         if name == "mask":
@@ -92,7 +93,11 @@ def _normalise(spec: Pass, operands: Arrays, sequences: Sequences) -> Arrays:
             dtype = spec.state_dtype if too_wide else operand.dtype
         else:
             dtype = spec.data_dtype if name in spec.cell.inputs else spec.state_dtype
-        return with_rank(operand.astype(dtype), len(sequences.shape))
+        operand = with_rank(operand.astype(dtype), len(sequences.shape))
+        if name == "mask":
+            return operand
+        channels = sequences.shape[-1] * spec.cell.blocks(name)
+        return jnp.broadcast_to(operand, (*operand.shape[:-1], channels))
 
     options = {"flags": sequences.flags(), "initial_carry": sequences.start(spec.state_dtype)}
     return {name: convert(name, operand) for name, operand in operands.items()} | {

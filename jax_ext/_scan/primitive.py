@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -42,7 +42,7 @@ def _evaluate(*values: Array, spec: Pass, names: Names) -> list[Array]:
 
 
 def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[ShapedArray]:
-    shape = lax.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = spec.output_shape(dict(zip(names, operands, strict=True)))
     # Under an explicit mesh, an axis is sharded as the first operand that shards it.
     sharding = next((x.sharding for x in operands if any(x.sharding.spec)), operands[0].sharding)
     specs = zip(*(operand.sharding.spec for operand in operands), strict=True)

@@ -11,11 +11,11 @@ from jax import Array, lax
 
 from jax_ext._checks import Shape
 from jax_ext._scan.cell import Arrays, Pass, cotangent
-from jax_ext._sequence import StepFlag, previous_step
+from jax_ext._sequence import StepFlag, predecessors
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
-    shape = lax.broadcast_shapes(*(operand.shape for operand in operands.values()))
+    shape = spec.output_shape(operands)
     results = (_backward if spec.backward else _forward)(spec, operands, shape)
     return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
 
@@ -42,26 +42,15 @@ def _backward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
         named = {cotangent(name): gradient for name, gradient in gradients.items()}
         return _unless(step, StepFlag.FROM_NOTHING, d_previous), named
 
-    operands = {**operands, "previous": _previous_states(spec, operands, shape)}
+    states = jnp.broadcast_to(operands["states"].astype(spec.state_dtype), shape)
+    start, flags = operands.get("initial_carry"), operands.get("flags")
+    previous = predecessors(states, start, flags, spec.time_axis, spec.reverse)
+    operands = {**operands, "previous": previous}
     d_carry, results = _sweep(spec, pull_back, operands, "d_final_carry", shape, not spec.reverse)
     for name in filter(spec.is_param_gradient, spec.results):
         summed = set(range(len(shape))) - spec.result_axes(name, len(shape))
         results[name] = results[name].sum(tuple(summed), keepdims=True)
     return {**results, "d_initial_carry": d_carry}
-
-
-def _previous_states(spec: Pass, operands: Arrays, shape: Shape) -> Array:
-    states = jnp.broadcast_to(operands["states"].astype(spec.state_dtype), shape)
-    if shape[spec.time_axis] == 0:
-        return states
-    previous = previous_step(states, spec.time_axis, spec.reverse)
-    if "initial_carry" in operands:
-        if "flags" in operands:
-            from_carry = StepFlag.FROM_CARRY.marks(operands["flags"])
-        else:
-            from_carry = ~previous_step(jnp.ones(shape, bool), spec.time_axis, spec.reverse)
-        previous = jnp.where(from_carry, operands["initial_carry"], previous)
-    return _unless(operands, StepFlag.FROM_NOTHING, previous)
 
 
 def _sweep(
@@ -93,7 +82,8 @@ def _sweep(
     carry_shape = shape[:axis] + shape[axis + 1 :]
     state = jnp.broadcast_to(fixed.get(start, jnp.zeros((), spec.state_dtype)), carry_shape)
     for operand in operands.values():
-        state = state + jnp.zeros_like(operand, spec.state_dtype).sum(axis)
+        like = operand if operand.shape[-1] in (1, shape[-1]) else operand[..., : shape[-1]]
+        state = state + jnp.zeros_like(like, spec.state_dtype).sum(axis)
     state, results = lax.scan(step_once, state, per_step, length=shape[axis], reverse=reverse)
     results = {name: jnp.moveaxis(value, 0, axis) for name, value in results.items()}
     return jnp.expand_dims(state, axis), results

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jax_ext import _checks
 from jax_ext._checks import Shape
+from jax_ext.nnx._recurrent import parts_of
 
 
 def _concatenate(forward: Array, backward: Array) -> Array:
@@ -69,12 +70,7 @@ class Bidirectional(nnx.Module):
 
         As in Flax, `reverse` and `keep_order` have no effect.
         """
-        if initial_carry is None:
-            initial_carry = (None, None)
-        if not isinstance(initial_carry, tuple | list) or len(initial_carry) != 2:
-            raise TypeError(
-                f"initial_carry must be a pair (forward, backward), got {initial_carry!r:.80}"
-            )
+        starts = parts_of(initial_carry, 2, "a pair (forward, backward)")
         if return_carry is None:
             return_carry = self.return_carry
         # Left out when unused, so that Flax's own layers fit here too.
@@ -87,10 +83,10 @@ class Bidirectional(nnx.Module):
             "rngs": rngs,
         }
         forward_carry, forward = self.forward_rnn(
-            inputs, initial_carry=initial_carry[0], reverse=False, **options
+            inputs, initial_carry=starts[0], reverse=False, **options
         )
         backward_carry, backward = self.backward_rnn(
-            inputs, initial_carry=initial_carry[1], reverse=True, **options
+            inputs, initial_carry=starts[1], reverse=True, **options
         )
         outputs = jax.tree.map(self.merge_fn, forward, backward)
         if _checks.flag("return_carry", return_carry):

@@ -10,9 +10,8 @@ from jax import Array, lax
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
 from jax_ext._indrnn import ACTIVATIONS, Activation, indrnn
-from jax_ext._scan.op import state_dtype
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, without_padding
 from jax_ext.nnx._zoneout import Zoneout
 
 
@@ -72,7 +71,7 @@ class IndRNNRecurrence(RecurrentLayer):
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Array:
         self._check_features("input_shape", input_shape)
-        dtype = state_dtype(self.u[...], jnp.zeros((), self.dtype or jnp.float32))
+        dtype = carry_dtype(self.u[...], self.dtype)
         return jnp.zeros((*input_shape[:-1], self.features), dtype)
 
     def _scan(self, inputs: Array, sequences: Sequences, **options: Any) -> tuple[Array, Array]:
@@ -91,6 +90,7 @@ class IndRNNRecurrence(RecurrentLayer):
             zoneout_mask=self.zoneout(x.shape),
             grad_clip=self.grad_clip,
             return_carry=True,
+            implementation=self.implementation,
             **options,
         )
 

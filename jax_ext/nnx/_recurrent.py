@@ -1,15 +1,19 @@
 """The calling convention of `flax.nnx.RNN`, for every recurrent layer."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
+from flax.typing import Dtype
 from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
+from jax_ext._scan.op import state_dtype
 from jax_ext._sequence import Sequences
 
 
@@ -40,7 +44,7 @@ class RecurrentLayer(nnx.Module, abc.ABC):
 
     @abc.abstractmethod
     def _scan(self, inputs: Array, sequences: Sequences, **options: Any) -> tuple[Any, Array]:
-        """Returns `(carry, outputs)`. `options` are the keywords for the op."""
+        """Returns `(carry, outputs)`. `options` are the sequence options, as the user gave them."""
 
     def __call__(
         self,
@@ -75,6 +79,7 @@ class RecurrentLayer(nnx.Module, abc.ABC):
         options: dict[str, Any] = {
             "seq_lengths": seq_lengths,
             "segment_ids": segment_ids,
+            "reset_carry": reset_carry,
             "time_major": flag("time_major", time_major),
             "reverse": flag("reverse", reverse),
         }
@@ -91,8 +96,6 @@ class RecurrentLayer(nnx.Module, abc.ABC):
             inputs,
             sequences,
             initial_carry=initial_carry,
-            reset_carry=reset_carry,
-            implementation=self.implementation,
             **options,
         )
         if flips:
@@ -110,3 +113,19 @@ def without_padding(inputs: Array, sequences: Sequences) -> Array:
     """Zeroes padding, so that a NaN in it cannot reach a projection's gradient."""
     valid = sequences.valid()
     return inputs if valid is None else jnp.where(valid, inputs, jnp.zeros((), inputs.dtype))
+
+
+def parts_of(carry: Any, count: int, meaning: str) -> Sequence[Any]:
+    """The parts of a compound `initial_carry`. `None` stands for `None` in each."""
+    if carry is None:
+        return (None,) * count
+    if not isinstance(carry, tuple | list):
+        raise TypeError(f"initial_carry must be {meaning}, got {type(carry).__name__}")
+    if len(carry) != count:
+        raise ValueError(f"initial_carry must be {meaning}, got {len(carry)} entries")
+    return carry
+
+
+def carry_dtype(parameter: Array, dtype: Dtype | None) -> np.dtype:
+    """The dtype of the state, in a layer that has this parameter and computes in `dtype`."""
+    return state_dtype(parameter, jnp.zeros((), dtype or jnp.float32))

@@ -12,9 +12,7 @@ class Zoneout(nnx.Module):
     """Draws masks from its own `dropout` stream. `.train()`, `.eval()` and `nnx.view` switch it."""
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
-        self.rate = _checks.number("zoneout", rate)
-        if not 0 <= self.rate <= 1:
-            raise ValueError(f"zoneout must be a probability from 0 to 1, got {rate!r}")
+        self.rate = _checks.probability("zoneout", rate)
         self.deterministic = False
         self.rngs = rngs["dropout"].fork() if self.rate else nnx.data(None)
 

@@ -1,8 +1,8 @@
 // The backward pass of any cell. Given the saved states it is a linear scan over the state's
 // cotangent. The host flips time, so the forward pass's previous step is the next one here.
 
+#include "scan/engine.cuh"
 #include "scan/maps.cuh"
-#include "scan/parallel.cuh"
 #include "scan/slice.cuh"
 #include "scan/sum_rows.cuh"
 #include CELL_HEADER
@@ -14,7 +14,7 @@ struct Arguments {
   Operand d_final_carry;
   Operand d_inputs[kInputs];
   Operand d_initial_carry;
-  State* row_shares[kParams];  // each [rows, channels], or null if that gradient is not wanted
+  State* shares[kParams];  // each [rows, tiles, channels], or null if that gradient is not wanted
 };
 static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
 
@@ -59,16 +59,17 @@ template <class Cell> struct BackwardPass : Sweep {
     return d;
   }
 
-  __device__ void summarise(const Slice& slice, Map (&maps)[kWidth]) const {
+  __device__ Maps<Map> summarise(const Slice& slice) const {
     constexpr State kNothing = -State(0);  // unlike +0, the compiler may drop it from a sum
-    each<kWidth>([&](int c) { maps[c] = Map::identity(); });
+    auto maps = Maps<Map>::identity();
     slice.each_step([&](int step, int flag) {
       each<kWidth>([&](int c) {
         const State slope = pull_back(slice, step, flag, c, {1, kNothing}).previous;
         const State offset = pull_back(slice, step, flag, c, {kNothing, slice.d_output[step][c]}).previous;
-        if (flag != kPadding) maps[c].then(slope, offset);
+        if (flag != kPadding) maps.at[c].then(slope, offset);
       });
     });
+    return maps;
   }
 
   __device__ void run(const Slice& slice, Vector& d_state) {
@@ -91,7 +92,7 @@ template <class Cell> struct BackwardPass : Sweep {
 };
 
 // Adds up the warps' parts of one parameter gradient, in a fixed order.
-__device__ inline void write_row_share(const Column& column, Vector total, State* shares) {
+__device__ inline void write_share(const Extents& extents, const Column& column, Vector total, State* shares) {
   __shared__ Vector parts[kMaxWarps][kWarpSize];
   __syncthreads();
   parts[warp()][lane()] = total;
@@ -100,13 +101,14 @@ __device__ inline void write_row_share(const Column& column, Vector total, State
   for (int other = 1; other < warps(); ++other) {
     each<kWidth>([&](int c) { total.at[c] += parts[other][lane()].at[c]; });
   }
-  each<kWidth>([&](int c) { shares[column.index * kWidth + c] = total.at[c]; });
+  shares += (column.row * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
+  each<kWidth>([&](int c) { shares[c] = total.at[c]; });
 }
 
 extern "C" __global__ void __launch_bounds__(kMaxWarps * kWarpSize, kMinBlocks) KERNEL(const Arguments arguments) {
   BackwardPass<CELL> pass(arguments);
-  run_engine(pass, arguments.d_final_carry, arguments.d_initial_carry);
+  run_engine(pass, arguments.sweep.extents, arguments.d_final_carry, arguments.d_initial_carry);
   each<kParams>([&](int p) {
-    if (arguments.row_shares[p]) write_row_share(pass.column, pass.d_params[p], arguments.row_shares[p]);
+    if (arguments.shares[p]) write_share(arguments.sweep.extents, pass.column, pass.d_params[p], arguments.shares[p]);
   });
 }

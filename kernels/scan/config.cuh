@@ -8,8 +8,8 @@ using State = STATE;  // arithmetic, parameters and carries
 using Saved = SAVED;  // the states kept for the backward pass
 using Mask = MASK;
 
-constexpr int kInputs = INPUTS;
-constexpr int kParams = PARAMS;
+constexpr int kInputs = INPUTS;  // each block of a packed operand counts as one
+constexpr int kParams = PARAMS;  // at least 1, since C++ has no empty arrays
 constexpr int kBatchAxes = BATCH_AXES;
 
 enum class MaskKind { None, Binary, Fractional };
@@ -20,14 +20,17 @@ constexpr bool kHasFlags = HAS_FLAGS;
 constexpr bool kReadsInputs = READS_INPUTS;
 constexpr bool kWritesStates = WRITES_STATES;
 
+enum class Engine { Serial, Parallel, Split };
+constexpr Engine kEngine = Engine::ENGINE;
+
 // A thread holds a slice of `kSteps` steps by `kWidth` channels. The lanes of a warp hold
 // neighbouring columns, and the warps of a block hold consecutive slices, which make a tile.
-constexpr bool kParallel = PARALLEL;
 constexpr int kWidth = WIDTH;
 constexpr int kSteps = STEPS;
 constexpr int kMaxWarps = MAX_WARPS;
 constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kPrefetch = PREFETCH;
+constexpr int kLookBack = LOOK_BACK;
 
 // One value for each of a thread's channels.
 struct Vector {
@@ -36,7 +39,7 @@ struct Vector {
 
 __device__ inline int lane() { return threadIdx.x; }
 __device__ inline int warp() { return threadIdx.y; }
-__device__ inline int warps() { return blockDim.y; }
+__device__ inline int warps() { return kEngine == Engine::Split ? kMaxWarps : blockDim.y; }
 
 // Unrolls `body(0) ... body(kCount - 1)`, so that arrays which it indexes can live in registers.
 template <int kCount, class Body> __device__ __forceinline__ void each(Body body) {

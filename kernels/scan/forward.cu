@@ -1,6 +1,6 @@
 // The forward pass of any cell.
 
-#include "scan/parallel.cuh"
+#include "scan/engine.cuh"
 #include "scan/slice.cuh"
 #include CELL_HEADER
 
@@ -41,22 +41,23 @@ template <class Cell> struct ForwardPass : Sweep {
     });
   }
 
-#if PARALLEL
+#if COMPOSES
   using Map = typename Cell::Map;
 
-  __device__ void summarise(const Slice& slice, Map (&maps)[kWidth]) const {
-    each<kWidth>([&](int c) { maps[c] = Map::identity(); });
+  __device__ Maps<Map> summarise(const Slice& slice) const {
+    auto maps = Maps<Map>::identity();
     slice.each_step([&](int step, int flag) {
       each<kWidth>([&](int c) {
-        if (flag == kFromNothing) maps[c] = Map::zero();
-        if (flag != kPadding) Cell::compose(maps[c], view(slice, step, c));
+        if (flag == kFromNothing) maps.at[c] = Map::zero();
+        if (flag != kPadding) Cell::compose(maps.at[c], view(slice, step, c));
       });
     });
+    return maps;
   }
 #endif
 };
 
 extern "C" __global__ void __launch_bounds__(kMaxWarps * kWarpSize, kMinBlocks) KERNEL(const Arguments arguments) {
   ForwardPass<CELL> pass(arguments);
-  run_engine(pass, arguments.sweep.initial_carry, arguments.final_carry);
+  run_engine(pass, arguments.sweep.extents, arguments.sweep.initial_carry, arguments.final_carry);
 }

@@ -19,6 +19,12 @@ struct alignas(2 * sizeof(State)) AffineMap {
   // Follows this map with h -> a * h + b.
   __device__ void then(State a, State b) { *this = {a * slope, a * offset + b}; }
 
+  // Follows it with another. A steep stretch taints the whole, even if a shallow one follows.
+  __device__ void then(const AffineMap& next) {
+    then(next.slope, next.offset);
+    if (fmax(fabs(slope), fabs(next.slope)) > kSteepestSlope) offset = __int_as_float(0x7fffffff);
+  }
+
   __device__ State apply(State state, bool& trusted) const {
     const State next = slope * state + offset;
     trusted &= fabs(slope) <= kSteepestSlope && isfinite(next);
@@ -45,9 +51,17 @@ struct alignas(16) ClampedMap {
     each<2>([&](int end) { ends[end] = relu(a * ends[end] + b); });
   }
 
+  __device__ void then(const ClampedMap& next) {
+    line.then(next.line);
+    each<2>([&](int end) { ends[end] = next.clamp(next.line.slope * ends[end] + next.line.offset); });
+  }
+
+  __device__ State clamp(State state) const {
+    return fmin(fmax(state, fmin(ends[0], ends[1])), fmax(ends[0], ends[1]));
+  }
+
   __device__ State apply(State state, bool& trusted) const {
-    const State low = fmin(ends[0], ends[1]), high = fmax(ends[0], ends[1]);
-    const State next = fmin(fmax(line.apply(state, trusted), low), high);
+    const State next = clamp(line.apply(state, trusted));
     trusted &= isfinite(next);
     return next;
   }

@@ -1,7 +1,7 @@
 // How a thread finds its part of an array.
 #pragma once
 
-#include "scan/config.cuh"
+#include "scan/board.cuh"
 
 // These two mirror rust/cuda/src/scan/arguments.rs. Every field is 8 bytes wide.
 
@@ -16,27 +16,39 @@ struct Extents {
   i64 steps;
   i64 columns;
   i64 columns_per_row;
+  i64 tiles;  // the blocks among which a column's steps are split
+  BoardWord* board;
   i64 batch[kBatchAxes];
 };
 
 // `kWidth` neighbouring channels of one row: what a thread follows through time.
 struct Column {
   i64 index;
+  int tile = 0;  // this block's part of the steps, if they are split
+  i64 row;
   i64 channel;
   i64 batch_index[kBatchAxes];
   bool exists;  // the last block's spare threads only take part in barriers
 
   __device__ explicit Column(const Extents& extents) {
-    index = i64(blockIdx.x) * kWarpSize + lane();
+    unsigned block = blockIdx.x;
+    if (kEngine == Engine::Split) {
+      const unsigned ticket = take_ticket(extents.board);
+      const unsigned blocks_per_tile = (extents.columns + kWarpSize - 1) / kWarpSize;
+      tile = ticket / blocks_per_tile;
+      block = ticket % blocks_per_tile;
+    }
+    index = i64(block) * kWarpSize + lane();
     exists = index < extents.columns;
-    i64 row = index / extents.columns_per_row;
+    row = index / extents.columns_per_row;
     channel = (index - row * extents.columns_per_row) * kWidth;
+    i64 rest = row;
 #pragma unroll
     for (int axis = kBatchAxes - 1; axis > 0; --axis) {
-      batch_index[axis] = row % extents.batch[axis];
-      row /= extents.batch[axis];
+      batch_index[axis] = rest % extents.batch[axis];
+      rest /= extents.batch[axis];
     }
-    batch_index[0] = row;
+    batch_index[0] = rest;
   }
 
   template <class T, bool kPerChannel = true> __device__ T* in(const Operand& operand) const {

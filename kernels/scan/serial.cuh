@@ -1,12 +1,5 @@
 // The serial engine. A block's warps relay the state: while one walks its slice, the loads of all
 // the others are in flight. So registers are the prefetch ring, at any alignment and on any GPU.
-//
-// An engine runs a pass, which supplies:
-//
-//   Slice                        a slice's operands, in registers
-//   load(Slice&, i64 first)      starts the loads
-//   run(Slice, Vector& state)    walks the steps, and stores their results
-//   summarise(Slice, maps)       composes the steps into a `Map` a channel (parallel engine only)
 #pragma once
 
 #include "scan/config.cuh"

@@ -1,9 +1,10 @@
-// Sums the rows' shares of the parameter gradients. A fixed order and no atomics make it repeatable.
+// Sums the shares of the parameter gradients, one row of them for each block's part of a sequence.
+// A fixed order and no atomics make it repeatable.
 #pragma once
 
 #include "scan/config.cuh"
 
-// Mirrors rust/cuda/src/scan/arguments.rs.
+// Mirrors rust/cuda/src/scan/mod.rs.
 struct SumArguments {
   i64 rows_per_group;
   i64 channels;

@@ -30,38 +30,66 @@ impl MaskKind {
 pub enum Cell {
     IndRnnRelu,
     IndRnnTanh,
+    LinearScan,
+    /// A linear scan whose gate is a parameter.
+    ConstantScan,
+    ForgetMult,
+    QrnnFoPool,
+    QrnnFPool,
+}
+
+/// How a cell is called.
+#[derive(Clone, Copy, Debug)]
+pub struct Signature {
+    /// The cell's name in FFI calls and profiles.
+    pub name: &'static str,
+    /// The operands that have values at each step, and how many each holds for a channel. Several
+    /// lie in blocks, side by side along the last axis.
+    pub inputs: &'static [(&'static str, usize)],
+    /// The operands that have one value for each channel. One that is left out is 0.
+    pub params: &'static [&'static str],
+    /// Whether it takes a zoneout mask.
+    pub takes_mask: bool,
+}
+
+impl Signature {
+    /// The number of values that the inputs hold for one channel at one step.
+    pub fn blocks(self) -> usize {
+        self.inputs.iter().map(|(_, blocks)| blocks).sum()
+    }
 }
 
 impl Cell {
     /// Every cell.
-    pub const ALL: [Self; 2] = [Self::IndRnnRelu, Self::IndRnnTanh];
+    pub const ALL: [Self; 7] = [
+        Self::IndRnnRelu,
+        Self::IndRnnTanh,
+        Self::LinearScan,
+        Self::ConstantScan,
+        Self::ForgetMult,
+        Self::QrnnFoPool,
+        Self::QrnnFPool,
+    ];
 
     /// The cell that an FFI call names.
     pub fn named(name: &str) -> Result<Self, InvalidCall> {
-        (Self::ALL.into_iter().find(|cell| cell.name() == name)).ok_or_else(|| {
-            invalid!("cell must be one of {:?}, got {name:?}", Self::ALL.map(Self::name))
+        let name_of = |cell: Self| cell.signature().name;
+        (Self::ALL.into_iter().find(|&cell| name_of(cell) == name)).ok_or_else(|| {
+            invalid!("cell must be one of {:?}, got {name:?}", Self::ALL.map(name_of))
         })
     }
 
-    /// The cell's name in FFI calls and profiles.
-    pub fn name(self) -> &'static str {
+    /// The cell's name and operands.
+    pub fn signature(self) -> Signature {
+        let of = |name, inputs, params, takes_mask| Signature { name, inputs, params, takes_mask };
         match self {
-            Self::IndRnnRelu => "indrnn_relu",
-            Self::IndRnnTanh => "indrnn_tanh",
-        }
-    }
-
-    /// The operands that have a value at each step.
-    pub fn inputs(self) -> &'static [&'static str] {
-        match self {
-            Self::IndRnnRelu | Self::IndRnnTanh => &["x"],
-        }
-    }
-
-    /// The operands that have one value for each channel. One that is left out is 0.
-    pub fn params(self) -> &'static [&'static str] {
-        match self {
-            Self::IndRnnRelu | Self::IndRnnTanh => &["u", "bias"],
+            Self::IndRnnRelu => of("indrnn_relu", &[("x", 1)], &["u", "bias"], true),
+            Self::IndRnnTanh => of("indrnn_tanh", &[("x", 1)], &["u", "bias"], true),
+            Self::LinearScan => of("linear_scan", &[("a", 1), ("b", 1)], &[], false),
+            Self::ConstantScan => of("constant_scan", &[("b", 1)], &["a"], false),
+            Self::ForgetMult => of("forget_mult", &[("x", 1), ("f", 1)], &[], false),
+            Self::QrnnFoPool => of("qrnn_fo_pool", &[("gates", 3)], &[], true),
+            Self::QrnnFPool => of("qrnn_f_pool", &[("gates", 2)], &[], true),
         }
     }
 
@@ -69,14 +97,18 @@ impl Cell {
     pub fn backward_reads_inputs(self, mask: MaskKind) -> bool {
         match self {
             Self::IndRnnRelu | Self::IndRnnTanh => mask == MaskKind::Fractional,
+            Self::ConstantScan => false,
+            _ => true,
         }
     }
 
-    /// Whether forward steps compose in closed form, so that they can run parallel in time.
-    pub fn composes(self, mask: MaskKind) -> bool {
+    /// How many numbers describe a run of forward steps, if steps compose in closed form at all.
+    /// Those that do can run parallel in time.
+    pub fn map_size(self, mask: MaskKind) -> Option<usize> {
         match self {
-            Self::IndRnnRelu => mask != MaskKind::Fractional,
-            Self::IndRnnTanh => false,
+            Self::IndRnnRelu => (mask != MaskKind::Fractional).then_some(4),
+            Self::IndRnnTanh => None,
+            _ => Some(2),
         }
     }
 }

@@ -74,10 +74,12 @@ pub struct Forward<R, W> {
     pub sweep: Sweep<R>,
     /// Each step's output.
     pub output: Array<W>,
-    /// Each step's state, unrounded, for a backward pass that cannot use the output.
+    /// Each step's state, for a backward pass that cannot use the output.
     pub states: Option<Array<W>>,
     /// The state after the last valid step.
     pub final_carry: Option<Array<W>>,
+    /// Working memory of any size, in the state's dtype.
+    pub scratch: Array<W>,
 }
 
 /// A backward pass. `d_` marks a cotangent or a gradient.
@@ -95,7 +97,7 @@ pub struct Backward<R, W> {
     /// All have one shape, and are summed over the batch axes on which it has size 1.
     pub d_params: Vec<Option<Array<W>>>,
     pub d_initial_carry: Option<Array<W>>,
-    /// Room for each row's share of each parameter gradient, in the state's dtype.
+    /// Working memory with room for each row's share of each parameter gradient, at least.
     pub scratch: Array<W>,
 }
 
@@ -104,6 +106,8 @@ pub struct Backward<R, W> {
 enum Extent {
     EachStep,
     EachRow,
+    /// This many values for each step and channel.
+    Blocks(usize),
 }
 
 impl<R> Sweep<R> {
@@ -138,10 +142,23 @@ impl<R> Sweep<R> {
         MaskKind::of(self.mask.as_ref().map(|mask| mask.dtype))
     }
 
-    /// Takes every operand but the inputs. `like` is a result with the output's shape and dtype.
+    /// Each block of `arrays`, the inputs or their gradients, with the bytes that it starts at.
+    pub fn blocks<'a, M>(
+        &self,
+        arrays: &'a [Array<M>],
+    ) -> impl Iterator<Item = (&'a Array<M>, usize)> + use<'a, R, M> {
+        let block_bytes = self.channels() * self.data_dtype.size();
+        (arrays.iter().zip(self.cell.signature().inputs)).flat_map(move |(array, &(_, blocks))| {
+            (0..blocks).map(move |block| (array, block * block_bytes))
+        })
+    }
+
+    /// Takes every operand but the inputs. `like` is a result with the output's shape and dtype,
+    /// but `blocks` values for each channel.
     fn new<W>(
         options: Options<'_>,
         like: &Array<W>,
+        blocks: usize,
         operands: &mut Named<'_, R>,
     ) -> Result<Self, InvalidCall> {
         let Options { state_dtype, time_axis, reverse, .. } = options;
@@ -175,9 +192,13 @@ impl<R> Sweep<R> {
             initial_carry: None,
         };
 
+        let channel_axis = sweep.channel_axis();
+        sweep.shape[channel_axis] /= blocks;
+
+        let signature = sweep.cell.signature();
         let state = [state_dtype];
         let row_values = sweep.broadcast(Extent::EachRow, &state);
-        for name in sweep.cell.params() {
+        for name in signature.params {
             sweep.params.push(operands.optional(name, &row_values)?);
         }
         sweep.initial_carry = operands.optional("initial_carry", &row_values)?;
@@ -185,27 +206,44 @@ impl<R> Sweep<R> {
         let mask_dtypes = [DType::Bool, DType::F16, DType::BF16, DType::F32, state_dtype];
         let mut mask = sweep.broadcast(Extent::EachStep, &mask_dtypes);
         mask.broadcast_axes += 1;
-        sweep.mask = operands.optional("mask", &mask)?;
+        if signature.takes_mask {
+            sweep.mask = operands.optional("mask", &mask)?;
+        }
 
         let mut flags = sweep.broadcast(Extent::EachStep, &[DType::U8]);
-        flags.shape[sweep.channel_axis()] = 1;
+        flags.shape[channel_axis] = 1;
         sweep.flags = operands.optional("flags", &flags)?;
         Ok(sweep)
     }
 
     fn take_inputs(&mut self, operands: &mut Named<'_, R>) -> Result<(), InvalidCall> {
         let data = [self.data_dtype];
-        let expected = self.broadcast(Extent::EachStep, &data);
-        for name in self.cell.inputs() {
+        for &(name, blocks) in self.cell.signature().inputs {
+            let expected = self.broadcast(Extent::Blocks(blocks), &data);
             self.inputs.push(operands.required(name, &expected)?);
         }
         Ok(())
     }
 
+    /// A later version may ask for more scratch, so a call may bring more than the `least` needed.
+    fn take_scratch<W>(
+        &self,
+        results: &mut Named<'_, W>,
+        least: usize,
+    ) -> Result<Array<W>, InvalidCall> {
+        let shape = vec![results.peek("scratch")?.size().max(least)];
+        results.required(
+            "scratch",
+            &Expected { dtypes: &[self.state_dtype], shape, broadcast_axes: 0 },
+        )
+    }
+
     fn exact<'a>(&self, extent: Extent, dtypes: &'a [DType]) -> Expected<'a> {
         let mut shape = self.shape.clone();
-        if let Extent::EachRow = extent {
-            shape[self.time_axis] = 1;
+        match extent {
+            Extent::EachStep => {}
+            Extent::EachRow => shape[self.time_axis] = 1,
+            Extent::Blocks(blocks) => shape[self.channel_axis()] *= blocks,
         }
         Expected { dtypes, shape, broadcast_axes: 0 }
     }
@@ -222,13 +260,15 @@ impl<R, W> Forward<R, W> {
         mut operands: Named<'_, R>,
         mut results: Named<'_, W>,
     ) -> Result<Self, InvalidCall> {
-        let mut sweep = Sweep::new(options, results.peek("output")?, &mut operands)?;
+        let mut sweep = Sweep::new(options, results.peek("output")?, 1, &mut operands)?;
         sweep.take_inputs(&mut operands)?;
         let (data, state) = ([sweep.data_dtype], [sweep.state_dtype]);
+        let either = [sweep.data_dtype, sweep.state_dtype];
         let call = Self {
             output: results.required("output", &sweep.exact(Extent::EachStep, &data))?,
-            states: results.optional("states", &sweep.exact(Extent::EachStep, &state))?,
+            states: results.optional("states", &sweep.exact(Extent::EachStep, &either))?,
             final_carry: results.optional("final_carry", &sweep.exact(Extent::EachRow, &state))?,
+            scratch: sweep.take_scratch(&mut results, 0)?,
             sweep,
         };
         operands.finish()?;
@@ -246,22 +286,25 @@ impl<R, W> Backward<R, W> {
     ) -> Result<Self, InvalidCall> {
         let cell = Cell::named(options.cell)?;
         let gradient = |name: &str| format!("d_{name}");
-        let like = results.peek(&gradient(cell.inputs()[0]))?;
-        let mut sweep = Sweep::new(options, like, &mut operands)?;
+        let signature = cell.signature();
+        let (first, blocks) = signature.inputs[0];
+        let mut sweep =
+            Sweep::new(options, results.peek(&gradient(first))?, blocks, &mut operands)?;
         if cell.backward_reads_inputs(sweep.mask_kind()) {
             sweep.take_inputs(&mut operands)?;
         }
         let (data, state) = ([sweep.data_dtype], [sweep.state_dtype]);
         let either = [sweep.data_dtype, sweep.state_dtype];
 
-        let d_input = sweep.exact(Extent::EachStep, &data);
-        let d_inputs =
-            (cell.inputs().iter().map(|name| results.required(&gradient(name), &d_input)))
-                .collect::<Result<_, _>>()?;
+        let mut d_inputs = Vec::new();
+        for &(name, blocks) in signature.inputs {
+            let expected = sweep.exact(Extent::Blocks(blocks), &data);
+            d_inputs.push(results.required(&gradient(name), &expected)?);
+        }
 
         let mut d_params = Vec::new();
         let mut d_param = sweep.broadcast(Extent::EachRow, &state);
-        for name in cell.params() {
+        for name in signature.params {
             let array = results.optional(&gradient(name), &d_param)?;
             if let Some(array) = &array {
                 d_param = Expected { shape: array.shape.clone(), broadcast_axes: 0, ..d_param };
@@ -269,11 +312,7 @@ impl<R, W> Backward<R, W> {
             d_params.push(array);
         }
 
-        // A later version may ask for more scratch, so a call may bring more than is needed.
-        let needed = d_params.iter().flatten().count() * sweep.rows() * sweep.channels();
-        let shape = vec![results.peek("scratch")?.size().max(needed)];
-        let scratch = Expected { dtypes: &state, shape, broadcast_axes: 0 };
-
+        let shares = d_params.iter().flatten().count() * sweep.rows() * sweep.channels();
         let call = Self {
             states: operands.required("states", &sweep.broadcast(Extent::EachStep, &either))?,
             d_output: operands.required("d_output", &sweep.broadcast(Extent::EachStep, &data))?,
@@ -283,7 +322,7 @@ impl<R, W> Backward<R, W> {
             d_params,
             d_initial_carry: results
                 .optional("d_initial_carry", &sweep.exact(Extent::EachRow, &state))?,
-            scratch: results.required("scratch", &scratch)?,
+            scratch: sweep.take_scratch(&mut results, shares)?,
             sweep,
         };
         operands.finish()?;

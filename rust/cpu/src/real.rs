@@ -15,6 +15,8 @@ pub trait Real:
     fn narrow_to_halves(values: &[Self], halves: &mut [f16]);
     /// tanh, in a form that vectorises where that matters.
     fn lane_tanh(self) -> Self;
+    /// The logistic function, likewise.
+    fn lane_sigmoid(self) -> Self;
 }
 
 impl Real for f32 {
@@ -36,8 +38,16 @@ impl Real for f32 {
         const SATURATED: f32 = 10.0;
         // Not `min`, which would swallow a NaN.
         let magnitude = if self.abs() > SATURATED { SATURATED } else { self.abs() };
-        let e = expm1(2.0 * magnitude);
+        let (scale, excess) = exp_parts(2.0 * magnitude);
+        let e = scale * excess + (scale - 1.0);
         (e / (e + 2.0)).copysign(self)
+    }
+
+    #[inline(always)]
+    fn lane_sigmoid(self) -> Self {
+        const LIMIT: f32 = 87.0;
+        let (scale, excess) = exp_parts(-self.clamp(-LIMIT, LIMIT));
+        if self < -LIMIT { 0.0 } else { 1.0 / (1.0 + scale * (1.0 + excess)) }
     }
 }
 
@@ -58,11 +68,16 @@ impl Real for f64 {
     fn lane_tanh(self) -> Self {
         self.tanh()
     }
+
+    #[inline(always)]
+    fn lane_sigmoid(self) -> Self {
+        1.0 / (1.0 + (-self).exp())
+    }
 }
 
-/// `exp(z) - 1` for `|z| < 87`, without branches or calls: `2ⁿ·expm1(r) + (2ⁿ - 1)`, `z = n·ln 2 + r`.
+/// `2ⁿ` and `expm1(r)`, where `z = n·ln 2 + r` and `|z| ≤ 87`. It neither branches nor calls.
 #[inline(always)]
-fn expm1(z: f32) -> f32 {
+fn exp_parts(z: f32) -> (f32, f32) {
     // Adding this rounds to an integer, and leaves that integer in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     // ln 2 in two parts. The first is short, so that its product with n is exact.
@@ -75,7 +90,7 @@ fn expm1(z: f32) -> f32 {
     let r = z - n * LN_2_HIGH - n * LN_2_LOW;
     let series = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * r + term);
     let scale = f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()));
-    scale * (r + r * r * series) + (scale - 1.0)
+    (scale, r + r * r * series)
 }
 
 #[inline(always)]
@@ -125,7 +140,17 @@ mod tests {
     }
 
     #[test]
-    fn tanh_keeps_special_values() {
+    fn sigmoid_is_accurate_in_both_tails() {
+        for z in (-86_000..100_000).map(|thousandths| thousandths as f32 / 1e3) {
+            let exact = f64::from(z).lane_sigmoid();
+            assert!((f64::from(z.lane_sigmoid()) - exact).abs() <= 3e-7 * exact, "sigmoid({z})");
+        }
+    }
+
+    #[test]
+    fn special_values_are_kept() {
+        assert!(f32::NAN.lane_sigmoid().is_nan());
+        assert_eq!([f32::NEG_INFINITY, 0.0, f32::INFINITY].map(f32::lane_sigmoid), [0.0, 0.5, 1.0]);
         assert!(f32::NAN.lane_tanh().is_nan());
         assert_eq!(f32::NEG_INFINITY.lane_tanh(), -1.0);
         assert_eq!(0f32.lane_tanh(), 0.0);

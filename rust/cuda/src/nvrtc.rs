@@ -158,7 +158,7 @@ impl Program {
     }
 
     fn options(&self, architecture: u32) -> Vec<String> {
-        let fixed = ["--std=c++17", "--ptxas-options=-v"].map(String::from);
+        let fixed = ["--std=c++17", "-default-device", "--ptxas-options=-v"].map(String::from);
         let defines = self.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
         let extra = env::var("JAX_EXT_NVRTC_FLAGS").unwrap_or_default();
         (fixed.into_iter().chain([format!("--gpu-architecture=sm_{architecture}")]))

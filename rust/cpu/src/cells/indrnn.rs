@@ -57,7 +57,7 @@ impl<A: Activation, const MASKED: bool, const FRACTIONAL: bool> Cell<1, 2>
         if MASKED {
             state = step.mask * state + (S::one() - step.mask) * previous;
         }
-        Advanced { state, output: state }
+        Advanced::exposing(state)
     }
 
     #[inline(always)]

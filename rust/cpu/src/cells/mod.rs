@@ -1,13 +1,19 @@
 //! The cells, and the choice among them.
 
+mod forget_mult;
 mod indrnn;
+mod linear_scan;
+mod qrnn;
 
 use jax_ext_core::{Cell, DType, MaskKind, Sweep};
 
 use crate::Threads;
 use crate::real::Real;
 use crate::scan::Pass;
+use forget_mult::ForgetMult;
 use indrnn::{IndRnn, Relu, Tanh};
+use linear_scan::{ConstantScan, LinearScan};
+use qrnn::Qrnn;
 
 /// The properties of a call that its inner loop is compiled for.
 #[derive(Clone, Copy)]
@@ -47,5 +53,10 @@ fn run_masked<S: Real, const MASKED: bool, const FRACTIONAL: bool>(
     match cell {
         Cell::IndRnnRelu => pass.run::<S, IndRnn<Relu, MASKED, FRACTIONAL>, _, _>(threads),
         Cell::IndRnnTanh => pass.run::<S, IndRnn<Tanh, MASKED, FRACTIONAL>, _, _>(threads),
+        Cell::LinearScan => pass.run::<S, LinearScan, _, _>(threads),
+        Cell::ConstantScan => pass.run::<S, ConstantScan, _, _>(threads),
+        Cell::ForgetMult => pass.run::<S, ForgetMult, _, _>(threads),
+        Cell::QrnnFoPool => pass.run::<S, Qrnn<MASKED>, 3, _>(threads),
+        Cell::QrnnFPool => pass.run::<S, Qrnn<MASKED>, 2, _>(threads),
     }
 }

@@ -78,7 +78,7 @@ impl Pass for Backward<&[u8], &mut [u8]> {
         };
         {
             let mut d_inputs: Vec<_> =
-                self.d_inputs.into_iter().map(|d| strips.of_steps(d)).collect();
+                self.d_inputs.into_iter().flat_map(|d| strips.of_blocks(d)).collect();
             let mut d_initial_carry = self.d_initial_carry.map(|array| strips.of_rows(array));
             let mut free_scratch = self.scratch.memory.chunks_exact_mut(share_bytes);
             let mut shares: [_; P] = from_fn(|param| {

@@ -150,9 +150,13 @@ impl<'a, const I: usize> StepReader<'a, I> {
             read_row(sweep, param, strip, lanes);
         }
         let reader = |array| Reader::new(sweep, array, strip);
+        let mut blocks = sweep.blocks(&sweep.inputs).map(|(array, start)| {
+            let whole = reader(array);
+            Reader { first_step: whole.first_step + start, ..whole }
+        });
         Self {
             width: strip.channels.len(),
-            inputs: from_fn(|input| sweep.inputs.get(input).map(reader)),
+            inputs: from_fn(|_| blocks.next()),
             mask: sweep.mask.as_ref().map(reader),
             flags: sweep.flags.as_ref().map(reader),
         }

@@ -11,7 +11,7 @@ mod strips;
 use crate::Threads;
 use crate::real::Real;
 
-/// What a cell sees of one channel at one step, given `I` inputs and `P` parameters.
+/// What a cell sees of one channel at one step, given `I` blocks of inputs and `P` parameters.
 #[derive(Clone, Copy)]
 pub struct Step<S, const I: usize, const P: usize> {
     pub inputs: [S; I],
@@ -23,6 +23,14 @@ pub struct Step<S, const I: usize, const P: usize> {
 pub struct Advanced<S> {
     pub state: S,
     pub output: S,
+}
+
+impl<S: Copy> Advanced<S> {
+    /// The results of a step whose output is its state.
+    #[inline(always)]
+    pub fn exposing(state: S) -> Self {
+        Self { state, output: state }
+    }
 }
 
 /// The cotangents of what a step read.

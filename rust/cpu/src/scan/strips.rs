@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use jax_ext_core::{Array, Sweep};
+use jax_ext_core::{Array, DType, Sweep};
 use ndarray::{ArrayViewMut4, Axis};
 
 use super::memory::{MAX_CHANNELS, Writer};
@@ -58,25 +58,40 @@ impl Strips {
 
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array, self.steps)
+        self.split(array.dtype, self.view(array, self.steps, 1))
+    }
+
+    /// The same for each block of a result that has several side by side.
+    pub fn of_blocks(
+        self,
+        array: Array<&mut [u8]>,
+    ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> {
+        let (dtype, blocks) = (array.dtype, array.shape[array.shape.len() - 1] / self.channels);
+        let bytes = self.view(array, self.steps, blocks);
+        let blocks = bytes.into_axis_chunks_iter_mut(Axis(3), self.channels * dtype.size());
+        blocks.map(move |block| self.split(dtype, block))
     }
 
     /// Each strip's part of a result that has one value for all steps.
     pub fn of_rows(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array, 1)
+        self.split(array.dtype, self.view(array, 1, 1))
+    }
+
+    fn view(self, array: Array<&mut [u8]>, steps: usize, blocks: usize) -> ArrayViewMut4<'_, u8> {
+        let shape = [self.outer, steps, self.inner, blocks * self.channels * array.dtype.size()];
+        let mut bytes =
+            ArrayViewMut4::from_shape(shape, array.memory).expect("the call was checked");
+        if self.reverse {
+            bytes.invert_axis(Axis(1));
+        }
+        bytes
     }
 
     fn split(
         self,
-        array: Array<&mut [u8]>,
-        steps: usize,
+        dtype: DType,
+        bytes: ArrayViewMut4<'_, u8>,
     ) -> impl Iterator<Item = Writer<'_>> + Send {
-        let Array { dtype, memory, .. } = array;
-        let shape = [self.outer, steps, self.inner, self.channels * dtype.size()];
-        let mut bytes = ArrayViewMut4::from_shape(shape, memory).expect("the call was checked");
-        if self.reverse {
-            bytes.invert_axis(Axis(1));
-        }
         (bytes.into_outer_iter_mut())
             .flat_map(|rows| rows.into_axis_iter_mut(Axis(1)))
             .flat_map(move |row| row.into_axis_chunks_iter_mut(Axis(1), self.width * dtype.size()))

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use jax_ext_core::DType::{BF16, Bool, F16, F32, F64};
 use jax_ext_core::{Cell, DType};
 
-use super::tiling::{Pass, Tiling};
+use super::tiling::Tiling;
 use super::variant::Variant;
+use super::workload::Pass;
 use crate::{Device, Program};
 
 const DEVICE: Device = Device { architecture: 90, multiprocessors: 132 };
@@ -16,7 +17,7 @@ const DTYPES: [(DType, DType); 6] =
     [(F32, F32), (BF16, F32), (F16, F32), (F64, F64), (F32, F64), (F16, F64)];
 const MASKS: [Option<DType>; 6] = [None, Some(Bool), Some(F16), Some(BF16), Some(F32), Some(F64)];
 /// Rows and channels that lead to each kind of tiling.
-const SHAPES: [(usize, usize); 5] = [(1, 3), (2, 512), (8, 1536), (64, 512), (256, 2048)];
+const SHAPES: [(usize, usize); 6] = [(1, 3), (1, 512), (8, 512), (8, 1536), (64, 512), (256, 2048)];
 const CHOICES: [usize; 9] =
     [Cell::ALL.len(), DTYPES.len(), MASKS.len(), SHAPES.len(), 2, 2, 2, 2, 2];
 
@@ -26,7 +27,9 @@ fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
     let (rows, channels) = SHAPES[choice[3]];
     let [backward, unrounded, mask_per_channel, has_flags, nested] =
         [4, 5, 6, 7, 8].map(|i| choice[i] == 1);
-    if mask.map_or(mask_per_channel, |mask| mask.size() > state.size()) {
+    if mask
+        .map_or(mask_per_channel, |mask| !cell.signature().takes_mask || mask.size() > state.size())
+    {
         return None;
     }
     let pass = if backward { Pass::Backward } else { Pass::Forward };

@@ -2,7 +2,8 @@
 
 use jax_ext_core::{Cell, DType, MaskKind};
 
-use super::tiling::{Pass, RESIDENT_WARPS, Tiling, Workload};
+use super::tiling::{Engine, Tiling};
+use super::workload::{Pass, Workload};
 use crate::Program;
 
 /// What a call itself fixes of a kernel's code. Sizes, strides and direction are run-time values.
@@ -24,7 +25,15 @@ pub struct Variant {
 fn header(cell: Cell) -> &'static str {
     match cell {
         Cell::IndRnnRelu | Cell::IndRnnTanh => "indrnn.cuh",
+        Cell::LinearScan | Cell::ConstantScan => "linear_scan.cuh",
+        Cell::ForgetMult => "forget_mult.cuh",
+        Cell::QrnnFoPool | Cell::QrnnFPool => "qrnn.cuh",
     }
+}
+
+/// C++ has no empty arrays, so a cell without parameters gets one that is always left out.
+pub fn param_slots(cell: Cell) -> usize {
+    cell.signature().params.len().max(1)
 }
 
 fn cuda_type(dtype: DType) -> String {
@@ -43,28 +52,30 @@ impl Variant {
             Pass::Forward => "forward",
             Pass::Backward => "backward",
         };
-        format!("{}_{pass}", self.cell.name())
+        format!("{}_{pass}", self.cell.signature().name)
+    }
+
+    /// The pointers that end the kernel's `Arguments`: where shares of parameter gradients go.
+    pub fn share_pointers(&self) -> usize {
+        if self.pass == Pass::Backward { param_slots(self.cell) } else { 0 }
     }
 
     /// The size of the kernel's `Arguments`.
     pub fn argument_bytes(&self) -> usize {
-        let (inputs, params) = (self.cell.inputs().len(), self.cell.params().len());
-        let (own_operands, pointers) = match self.pass {
-            Pass::Forward => (3, 0),
-            Pass::Backward => (4 + inputs, params),
-        };
-        let operands = inputs + params + 3 + own_operands;
-        8 * (3 + self.batch_axes + operands * (2 + self.batch_axes) + pointers)
+        let blocks = self.cell.signature().blocks();
+        let own_operands = if self.pass == Pass::Backward { 4 + blocks } else { 3 };
+        let operands = blocks + param_slots(self.cell) + 3 + own_operands;
+        8 * (5 + self.batch_axes + operands * (2 + self.batch_axes) + self.share_pointers())
     }
 
     fn reads_inputs(&self) -> bool {
         self.pass == Pass::Forward || self.cell.backward_reads_inputs(MaskKind::of(self.mask))
     }
 
-    /// This variant's work on `sequences` rows times channels.
+    /// This variant's work on `sequences` rows times channels, given all the scratch it wants.
     pub fn workload(&self, sequences: usize, steps: usize, widest_access: usize) -> Workload {
         let backward = self.pass == Pass::Backward;
-        let inputs = if self.reads_inputs() { self.cell.inputs().len() } else { 0 };
+        let inputs = if self.reads_inputs() { self.cell.signature().blocks() } else { 0 };
         let mut channel_loads = vec![self.data.size(); inputs];
         let mut step_loads = vec![DType::U8.size(); self.has_flags.into()];
         if backward {
@@ -74,7 +85,8 @@ impl Variant {
         mask_loads.extend(self.mask.map(DType::size));
         Workload {
             pass: self.pass,
-            composes: backward || self.cell.composes(MaskKind::of(self.mask)),
+            // A backward pass is always affine.
+            map_size: if backward { Some(2) } else { self.cell.map_size(MaskKind::of(self.mask)) },
             sequences,
             steps,
             data_bytes: self.data.size(),
@@ -82,6 +94,8 @@ impl Variant {
             widest_access,
             channel_loads,
             step_loads,
+            param_gradients: 0,
+            scratch_values: usize::MAX,
         }
     }
 
@@ -94,8 +108,8 @@ impl Variant {
             ("KERNEL", self.kernel()),
             ("CELL", format!("{cell:?}")),
             ("CELL_HEADER", format!("<cells/{}>", header(cell))),
-            ("INPUTS", cell.inputs().len().to_string()),
-            ("PARAMS", cell.params().len().to_string()),
+            ("INPUTS", cell.signature().blocks().to_string()),
+            ("PARAMS", param_slots(cell).to_string()),
             ("DATA", cuda_type(self.data)),
             ("STATE", cuda_type(self.state)),
             ("SAVED", cuda_type(self.saved.unwrap_or(self.data))),
@@ -107,12 +121,14 @@ impl Variant {
             ("WRITES_STATES", bit(forward && self.saved.is_some())),
             ("BATCH_AXES", self.batch_axes.to_string()),
             ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
-            ("PARALLEL", bit(tiling.parallel)),
+            ("ENGINE", format!("{:?}", tiling.engine)),
+            ("COMPOSES", bit(tiling.engine != Engine::Serial)),
             ("WIDTH", tiling.width.to_string()),
             ("STEPS", tiling.steps.to_string()),
             ("MAX_WARPS", tiling.max_warps.to_string()),
-            ("MIN_BLOCKS", (RESIDENT_WARPS / tiling.max_warps).to_string()),
+            ("MIN_BLOCKS", (tiling.resident_warps / tiling.max_warps).to_string()),
             ("PREFETCH", bit(tiling.prefetch)),
+            ("LOOK_BACK", tiling.look_back.to_string()),
         ];
         Program { file: if forward { "scan/forward.cu" } else { "scan/backward.cu" }, defines }
     }

@@ -1,0 +1,72 @@
+"""One interface for our ops and their peers."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+import timing
+
+
+def _unchanged(arrays: Any) -> Any:
+    return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """Both functions take the arguments that `prepare` makes of a case's `Inputs`."""
+
+    forward: Callable[..., Any]
+    both: Callable[..., Any]
+    """Returns what `restore` turns into the output, then each operand's gradient."""
+    clock: Callable[..., float] = timing.device_time
+    prepare: Callable[[Any], Any] = _unchanged
+    restore: Callable[[Any], Any] = _unchanged
+
+
+class Skipped(Exception):
+    """A peer cannot run here. The message says why."""
+
+
+def gpu_module(name: str) -> Any:
+    """Imports a module that a GPU peer needs, or skips the peer."""
+    if jax.default_backend() != "gpu":
+        raise Skipped("needs a GPU")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise Skipped(f"{error.name} is not installed") from error
+
+
+def of_jax(op: Callable[..., Array], **fields: Any) -> Contender:
+    def forward(operands: Any, _: Array, options: Any) -> Array:
+        return op(*operands, **options)
+
+    def both(operands: Any, cotangent: Array, options: Any) -> tuple[Array, ...]:
+        output, pull_back = jax.vjp(functools.partial(op, **options), *operands)
+        return output, *pull_back(cotangent)
+
+    return Contender(jax.jit(forward), jax.jit(both), **fields)
+
+
+def of_torch(op: Callable[..., Any], **fields: Any) -> Contender:
+    """`op` takes the operands. `prepare` must give leaves that require gradients."""
+    torch = gpu_module("torch")
+
+    def forward(operands: Any, *_: Any) -> Any:
+        with torch.no_grad():
+            output = op(*operands)
+        torch.cuda.synchronize()
+        return output
+
+    def both(operands: Any, cotangent: Any, *_: Any) -> tuple[Any, ...]:
+        output = op(*operands)
+        gradients = torch.autograd.grad(output, operands, cotangent)
+        torch.cuda.synchronize()
+        return output.detach(), *gradients
+
+    return Contender(forward, both, **fields)

@@ -1,0 +1,82 @@
+"""Rows for whole layers and models, by the wall clock."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+import timing
+from contender import Skipped, gpu_module, of_jax, of_torch
+from jax_ext.nnx import QRNNLayer
+from op_rows import Row
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+import pixel_mnist
+
+TRAINING_SPEED_UP = 8
+# The first two are corners of the table in the QRNN paper.
+LAYER_SHAPES = {"8x512x320": (8, 512, 320), "256x32x320": (256, 32, 320), "words": (128, 70, 1536)}
+
+
+def _training_step_time(implementation: pixel_mnist.Implementation) -> float:
+    """The time of one step in a running loop."""
+    trainer = pixel_mnist.Trainer(pixel_mnist.PAPER, implementation)
+    rng = np.random.default_rng(0)
+    pixels = rng.random((pixel_mnist.BATCH, 784, 1), "float32")
+    labels = rng.integers(10, size=pixel_mnist.BATCH)
+    for _ in range(3):
+        trainer.step(pixels, labels).block_until_ready()
+    steps, start = 0, time.perf_counter()
+    while time.perf_counter() - start < 1:
+        loss, steps = trainer.step(pixels, labels), steps + 1
+    loss.block_until_ready()
+    return 1e6 * (time.perf_counter() - start) / steps
+
+
+def training_step(with_peers: bool) -> Row:
+    row: Row = {"both_us": _training_step_time("kernel"), "peers": {}}
+    if with_peers:
+        row["peers"]["lax.scan"] = {"both_us": _training_step_time("xla")}
+        speed_up = row["peers"]["lax.scan"]["both_us"] / row["both_us"]
+        row["target"] = f"{speed_up:.1f} of {TRAINING_SPEED_UP}× lax.scan"
+        row["met"] = speed_up >= TRAINING_SPEED_UP
+    return row
+
+
+def _flax_time(layer: Any, x: jax.Array) -> float:
+    graph, params, *rest = nnx.split(layer, nnx.Param, ...)
+    leaves, tree = jax.tree.flatten(params)
+
+    def op(x: jax.Array, *leaves: jax.Array) -> jax.Array:
+        return nnx.merge(graph, jax.tree.unflatten(tree, leaves), *rest, copy=True)(x)
+
+    return timing.wall_time(of_jax(op).both, [((x, *leaves), x, {})])
+
+
+def _cudnn_time(x: jax.Array) -> float:
+    torch = gpu_module("torch")
+    lstm = torch.nn.LSTM(x.shape[-1], x.shape[-1]).cuda()
+    steps = torch.from_dlpack(jnp.swapaxes(x, 0, 1).block_until_ready())
+    operands = [steps.clone().requires_grad_(), *lstm.parameters()]
+    return timing.wall_time(of_torch(lambda x, *_: lstm(x)[0]).both, [(operands, steps)])
+
+
+def qrnn_layer(shape: tuple[int, int, int], with_peers: bool) -> Row:
+    """A QRNN layer with a window of 2, beside LSTMs of the same width. All multiply in TF32."""
+    width, rngs = shape[-1], nnx.Rngs(0)
+    x = jax.random.normal(rngs(), shape)
+    row: Row = {"shape": shape, "peers": {}}
+    row["both_us"] = _flax_time(QRNNLayer(width, width, window=2, rngs=rngs), x)
+    if with_peers:
+        lstm = nnx.RNN(nnx.OptimizedLSTMCell(width, width, rngs=rngs), unroll=8)
+        row["peers"]["Flax LSTM"] = {"both_us": _flax_time(lstm, x)}
+        try:
+            row["peers"]["cuDNN LSTM"] = {"both_us": _cudnn_time(x)}
+        except Skipped as reason:
+            row["peers"]["cuDNN LSTM"] = {"skipped": str(reason)}
+    return row

@@ -1,0 +1,65 @@
+"""Rows for single ops: ours beside its floor, its target and its peers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import timing
+from cases import SERIAL_NANOSECONDS_A_STEP, SHAPES, Case, Inputs
+from contender import Contender, Skipped, of_jax
+from peers import peers_of
+
+Row = dict[str, Any]
+
+
+@jax.jit
+def relative_error(actual: Array, expected: Array) -> Array:
+    actual, expected = actual.astype("float32"), expected.astype("float32")
+    return jnp.linalg.norm(actual - expected) / jnp.linalg.norm(expected)
+
+
+def tolerance(case: Case) -> float:
+    # Among millions of steps, a few land within rounding of ReLU's kink, and their gradients flip.
+    return 3e-2 if case.dtype == "bfloat16" else 3e-3 if case.op == "indrnn_relu" else 1e-4
+
+
+def _measure(contender: Contender, case: Case, inputs: list[Inputs], expected: Any) -> Row:
+    """Checks a contender's results, then times it."""
+    sets = list(map(contender.prepare, inputs))
+    results = contender.restore(contender.both(*sets[0]))
+    for index, pair in enumerate(zip(results, expected, strict=True)):
+        if not (error := relative_error(*pair)) <= tolerance(case):
+            raise AssertionError(f"{case.name}: result {index} is off by {error:.2g}")
+    return {
+        "forward_us": contender.clock(contender.forward, sets),
+        "both_us": contender.clock(contender.both, sets),
+    }
+
+
+def pass_time(inputs: list[Inputs]) -> float:
+    """The cost of reading or writing one array of the output's size."""
+    return timing.device_time(jax.jit(lambda x: x + 1), [(each.cotangent,) for each in inputs]) / 2
+
+
+def run(case: Case, with_peers: bool) -> Row:
+    inputs = case.input_sets()
+    expected = of_jax(case.function("xla")).both(*inputs[0])
+    row: Row = {"shape": case.shape, "floor_us": case.passes * pass_time(inputs), "peers": {}}
+    row |= _measure(of_jax(case.function()), case, inputs, expected)
+    row["times_floor"] = row["both_us"] / row["floor_us"]
+    if (target := case.target(jax.default_backend())) is not None:
+        row |= {"target": f"{target:.2f}× floor", "met": row["times_floor"] <= target}
+    else:
+        step = 1e3 * row["forward_us"] / SHAPES[case.shape_name][1]
+        row["target"] = f"{step:.1f} of {SERIAL_NANOSECONDS_A_STEP} ns a step"
+        row["met"] = step <= SERIAL_NANOSECONDS_A_STEP
+
+    for name, settings in peers_of(case.op).items() if with_peers and case.is_plain else ():
+        try:
+            times = [_measure(contender, case, inputs, expected) for contender in settings(case)]
+            row["peers"][name] = {key: min(each[key] for each in times) for key in times[0]}
+        except Skipped as reason:
+            row["peers"][name] = {"skipped": str(reason)}
+    return row

@@ -1,0 +1,148 @@
+"""The peers of each op. Each yields its settings, of which the best counts."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+import timing
+from cases import Case, Inputs
+from contender import Contender, gpu_module, of_jax, of_torch
+
+UNROLLS = (8, 64)
+
+
+def _as_linear_scan(op: str, scan: Callable[[Array, Array], Array], *operands: Array) -> Array:
+    """Runs an affine cell on `scan(a, b)`, with its gates left for XLA to fuse."""
+    if op == "linear_scan":
+        return scan(*operands)
+    if op == "forget_mult":
+        x, f = operands
+        return scan(1 - f, f * x)
+    z, f, o = jnp.split(operands[0], 3, axis=-1)
+    return jax.nn.sigmoid(o) * scan(jax.nn.sigmoid(-f), jax.nn.sigmoid(f) * jnp.tanh(z))
+
+
+def lax_scan(case: Case) -> Iterator[Contender]:
+    """A loop as users write it, on time-major data."""
+
+    def loop(unroll: int, step: Callable[..., Array], *inputs: Array) -> Array:
+        def body(h: Array, values: tuple[Array, ...]) -> tuple[Array, Array]:
+            h = step(h, *values)
+            return h, h
+
+        return lax.scan(body, jnp.zeros_like(inputs[0][0]), inputs, unroll=unroll)[1]
+
+    def op(unroll: int, *operands: Array) -> Array:
+        if not case.op.startswith("indrnn"):
+            scan = functools.partial(loop, unroll, lambda h, a, b: a * h + b)
+            return _as_linear_scan(case.op, scan, *operands)
+        x, u, bias = operands
+        activation = jnp.tanh if case.op == "indrnn_tanh" else jax.nn.relu
+        return loop(unroll, lambda h, x: activation(x + bias[None] + u[None] * h), x)
+
+    def swap(arrays: Any) -> Any:
+        return jax.tree.map(lambda x: x.swapaxes(0, 1) if x.ndim == 3 else x, arrays)
+
+    for unroll in UNROLLS:
+        yield of_jax(
+            functools.partial(op, unroll), clock=timing.wall_time, prepare=swap, restore=swap
+        )
+
+
+def associative_scan(case: Case) -> Iterator[Contender]:
+    def combine(early: tuple[Array, Array], late: tuple[Array, Array]) -> tuple[Array, Array]:
+        return late[0] * early[0], late[0] * early[1] + late[1]
+
+    def scan(a: Array, b: Array) -> Array:
+        return lax.associative_scan(combine, (a, b), axis=1)[1]
+
+    yield of_jax(functools.partial(_as_linear_scan, case.op, scan))
+
+
+def _to_torch(operands: tuple[Array, ...], cotangent: Array) -> tuple[Any, Any]:
+    torch = gpu_module("torch")
+    *leaves, d_output = map(torch.from_dlpack, jax.block_until_ready((*operands, cotangent)))
+    return [leaf.requires_grad_() for leaf in leaves], d_output
+
+
+def _from_torch(tensors: Any) -> list[Array]:
+    return [jnp.from_dlpack(tensor.contiguous()) for tensor in tensors]
+
+
+def accelerated_scan(case: Case) -> Iterator[Contender]:
+    """Its Triton kernel, on data that is already `[B, D, T]`."""
+    yield of_torch(
+        gpu_module("accelerated_scan.scalar").scan,
+        prepare=lambda inputs: _to_torch(*jax.tree.map(jnp.matrix_transpose, inputs[:2])),
+        restore=lambda results: [x.mT for x in _from_torch(results)],
+    )
+
+
+def fla_hgrn(case: Case) -> Iterator[Contender]:
+    """fla-core's two kernels, on gates that are already logarithms."""
+    hgrn = gpu_module("fla.ops.hgrn")
+
+    def prepare(inputs: Inputs) -> tuple[Any, Any]:
+        a, b = inputs.operands
+        return _to_torch((jnp.log(a), b), inputs.cotangent)
+
+    def restore(results: Any) -> tuple[Array, ...]:
+        output, d_log_a, d_b = _from_torch(results)
+        return output, d_log_a / case.inputs(0).operands[0], d_b
+
+    for kernel in (hgrn.fused_recurrent_hgrn, hgrn.chunk_hgrn):
+        op = functools.partial(lambda kernel, log_a, b: kernel(b, log_a)[0], kernel)
+        yield of_torch(op, prepare=prepare, restore=restore)
+
+
+def thread_per_column(case: Case) -> Iterator[Contender]:
+    """The textbook CUDA kernel in thread_per_column.cu, at two block sizes."""
+    cupy = gpu_module("cupy")
+    source = Path(__file__).with_name("thread_per_column.cu").read_text()
+    module = cupy.RawModule(code=source, options=(f"-DTANH={int(case.op == 'indrnn_tanh')}",))
+    rows, _, channels = case.shape
+
+    def launch(kernel: str, block: int, threads: int, *arrays: Any) -> None:
+        arguments = (*arrays, *map(np.int64, case.shape))
+        module.get_function(kernel)((-(-threads // block),), (block,), arguments)
+        cupy.cuda.get_current_stream().synchronize()
+
+    def forward(block: int, x: Any, u: Any, bias: Any, _: Any) -> Any:
+        h = cupy.empty_like(x)
+        launch("forward", block, rows * channels, x, u, bias, h)
+        return h
+
+    def both(block: int, x: Any, u: Any, bias: Any, cotangent: Any) -> tuple[Any, ...]:
+        h, d_x = forward(block, x, u, bias, None), cupy.empty_like(x)
+        shares, sums = cupy.empty((2, rows, channels), "f4"), cupy.empty((2, channels), "f4")
+        launch("backward", block, rows * channels, h, u, cotangent, d_x, shares)
+        launch("sum_rows", block, 2 * channels, shares, sums)
+        return h, d_x, sums[0], sums[1]
+
+    def prepare(inputs: Inputs) -> list[Any]:
+        return [
+            cupy.from_dlpack(x.block_until_ready()) for x in (*inputs.operands, inputs.cotangent)
+        ]
+
+    for block in (32, 256):
+        yield Contender(
+            functools.partial(forward, block),
+            functools.partial(both, block),
+            prepare=prepare,
+            restore=lambda arrays: [jnp.asarray(array.get()) for array in arrays],
+        )
+
+
+def peers_of(op: str) -> dict[str, Callable[[Case], Iterator[Contender]]]:
+    if op.startswith("indrnn"):
+        return {"lax.scan": lax_scan, "thread per column": thread_per_column}
+    others = (
+        {"accelerated-scan": accelerated_scan, "fla HGRN": fla_hgrn} if op == "linear_scan" else {}
+    )
+    return {"lax.scan": lax_scan, "associative_scan": associative_scan, **others}

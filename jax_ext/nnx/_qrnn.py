@@ -1,0 +1,218 @@
+"""QRNN layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from flax.typing import Dtype, Initializer, PrecisionLike
+from jax import Array
+
+from jax_ext import _checks
+from jax_ext._checks import Implementation, Shape
+from jax_ext._qrnn import qrnn_pool
+from jax_ext._scan.op import data_dtype, state_dtype
+from jax_ext._sequence import Sequences
+from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, parts_of, without_padding
+from jax_ext.nnx._window import windows
+from jax_ext.nnx._zoneout import Zoneout
+
+Carry = tuple[Array, Array]
+
+
+class QRNNLayer(RecurrentLayer):
+    """Projects `[x_t, x_{t-1}, …]` to gates, and pools them with `jax_ext.qrnn_pool`.
+
+    The carry is `(c, previous)`. `previous` holds the last `window - 1` inputs, oldest first, as
+    `[..., window - 1, in_features]`. Either may be passed as `None`, for zeros. The window never
+    reaches into padding or another segment.
+
+    The parameters are `projection.kernel`, `[window·in_features, k·hidden_features]`, and
+    `projection.bias`, where k is 3 with the output gate and 2 without.
+
+    Args:
+        in_features: The number of input channels.
+        hidden_features: The number of output channels.
+        window: How many inputs each step sees, its own included.
+        output_gate: Whether a gate scales the output (fo-pooling), or not (f-pooling).
+        zoneout: The probability that a channel keeps its old state at a step.
+        use_bias, kernel_init, bias_init, precision, dtype, param_dtype: The projection's options,
+            as for `flax.nnx.Linear`.
+        time_major, return_carry, reverse, keep_order: Defaults for a call, as in `flax.nnx.RNN`.
+        implementation: As for `jax_ext.indrnn`.
+        rngs: The `params` stream, and the `dropout` stream if there is zoneout.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int,
+        *,
+        window: int = 1,
+        output_gate: bool = True,
+        zoneout: float = 0.0,
+        use_bias: bool = True,
+        kernel_init: Initializer = nnx.initializers.lecun_normal(),  # noqa: B008
+        bias_init: Initializer = nnx.initializers.zeros,
+        precision: PrecisionLike = None,
+        dtype: Dtype | None = None,
+        param_dtype: Dtype = jnp.float32,
+        time_major: bool = False,
+        return_carry: bool = False,
+        reverse: bool = False,
+        keep_order: bool = False,
+        implementation: Implementation = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(
+            _checks.size("in_features", in_features),
+            time_major=time_major,
+            return_carry=return_carry,
+            reverse=reverse,
+            keep_order=keep_order,
+            implementation=implementation,
+        )
+        self.hidden_features = _checks.size("hidden_features", hidden_features)
+        self.window = _checks.size("window", window, least=1)
+        self.output_gate = _checks.flag("output_gate", output_gate)
+        self.projection = nnx.Linear(
+            window * in_features,
+            (2 + self.output_gate) * hidden_features,
+            use_bias=_checks.flag("use_bias", use_bias),
+            kernel_init=kernel_init,
+            bias_init=bias_init,
+            precision=precision,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
+        self.zoneout = Zoneout(zoneout, rngs=rngs)
+
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Carry:
+        self._check_features("input_shape", input_shape)
+        batch = tuple(input_shape[:-1])
+        dtype = carry_dtype(self.projection.kernel[...], self.projection.dtype)
+        return (
+            jnp.zeros((*batch, self.hidden_features), dtype),
+            jnp.zeros((*batch, self.window - 1, self.in_features), dtype),
+        )
+
+    def _scan(self, inputs: Array, sequences: Sequences, **options: Any) -> tuple[Carry, Array]:
+        c, previous = parts_of(options.pop("initial_carry"), 2, "a pair (c, previous)")
+        zero_c, zeros = self.initialize_carry(sequences.carry_shape)
+        if previous is not None:
+            name = "initial_carry[1]"
+            previous = _checks.real_array(name, previous)
+            _checks.broadcasts(name, previous, zeros.shape, "[..., window - 1, in_features]")
+        inputs = without_padding(inputs.astype(data_dtype(inputs)), sequences)
+        earlier = zeros if previous is None else jnp.broadcast_to(previous, zeros.shape)
+        earlier = earlier.astype(state_dtype(zeros, earlier, inputs))
+
+        previous, window = windows(inputs, earlier, sequences)
+        c, outputs = qrnn_pool(
+            self.projection(window),
+            output_gate=self.output_gate,
+            zoneout_mask=self.zoneout((*inputs.shape[:-1], self.hidden_features)),
+            initial_carry=c,
+            return_carry=True,
+            implementation=self.implementation,
+            **options,
+        )
+        return (c.astype(state_dtype(c, zero_c)), previous), outputs
+
+
+class QRNN(RecurrentLayer):
+    """A stack of `QRNNLayer`s, in `layers`, and for two directions another in `backward_layers`.
+
+    The carry is a tuple with one entry a layer, or `(forward, backward)` of those. Any entry may
+    be passed as `None`.
+
+    Args:
+        in_features: The number of input channels.
+        hidden_features: The number of channels in each layer.
+        num_layers: The number of layers in a stack.
+        window: Every layer's window. `None` is 2 in the first layer and 1 after.
+        dropout: The dropout rate between layers. The top layer's outputs get none.
+        bidirectional: Whether a second stack reads each sequence from its end. The two meet only
+            at the top, which has `2·hidden_features` channels in the order of the inputs.
+        time_major, return_carry, reverse, keep_order: Defaults for a call, as in `flax.nnx.RNN`.
+        implementation: As for `jax_ext.indrnn`.
+        rngs: The `params` stream, and the `dropout` stream if there is dropout or zoneout.
+        **options: The other keywords of `QRNNLayer`, for every layer.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int,
+        *,
+        num_layers: int = 1,
+        window: int | None = None,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        time_major: bool = False,
+        return_carry: bool = False,
+        reverse: bool = False,
+        keep_order: bool = False,
+        implementation: Implementation = None,
+        rngs: nnx.Rngs,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            in_features,
+            time_major=time_major,
+            return_carry=return_carry,
+            reverse=reverse,
+            keep_order=keep_order,
+            implementation=implementation,
+        )
+        self.hidden_features = hidden_features
+        self.num_layers = _checks.size("num_layers", num_layers, least=1)
+        self.bidirectional = _checks.flag("bidirectional", bidirectional)
+
+        def layer(depth: int) -> QRNNLayer:
+            return QRNNLayer(
+                hidden_features if depth else in_features,
+                hidden_features,
+                window=(1 if depth else 2) if window is None else window,
+                implementation=implementation,
+                rngs=rngs,
+                **options,
+            )
+
+        self.layers = nnx.List([layer(depth) for depth in range(num_layers)])
+        backward_depths = range(num_layers if self.bidirectional else 0)
+        self.backward_layers = nnx.List([layer(depth) for depth in backward_depths])
+        rate = _checks.probability("dropout", dropout)
+        self.dropout = nnx.Dropout(rate, rngs=rngs if rate else None)
+
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
+        self._check_features("input_shape", input_shape)
+        forward, backward = (
+            tuple(layer.initialize_carry((*input_shape[:-1], layer.in_features)) for layer in stack)
+            for stack in (self.layers, self.backward_layers)
+        )
+        return (forward, backward) if self.bidirectional else forward
+
+    def _scan(self, inputs: Array, sequences: Sequences, **options: Any) -> tuple[Any, Array]:
+        start = options.pop("initial_carry")
+        if not self.bidirectional:
+            return self._run_stack(self.layers, inputs, start, options)
+        starts = parts_of(start, 2, "a pair (forward, backward)")
+        forward_carry, forward = self._run_stack(self.layers, inputs, starts[0], options)
+        options["reverse"] = not options["reverse"]
+        backward_carry, backward = self._run_stack(self.backward_layers, inputs, starts[1], options)
+        return (forward_carry, backward_carry), jnp.concatenate([forward, backward], axis=-1)
+
+    def _run_stack(
+        self, layers: Sequence[QRNNLayer], x: Array, start: Any, options: dict[str, Any]
+    ) -> tuple[tuple[Carry, ...], Array]:
+        starts = parts_of(start, len(layers), f"a tuple with {len(layers)} entries, one a layer")
+        carries: list[Carry] = []
+        for layer, layer_start in zip(layers, starts, strict=True):
+            x = self.dropout(x) if carries else x
+            carry, x = layer(
+                x, initial_carry=layer_start, return_carry=True, keep_order=True, **options
+            )
+            carries.append(carry)
+        return tuple(carries), x

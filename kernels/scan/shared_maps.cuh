@@ -1,0 +1,47 @@
+// One map for each warp, lane and channel of a block, in shared memory.
+#pragma once
+
+#include "scan/config.cuh"
+
+// One map for each of a thread's channels.
+template <class Map> struct Maps {
+  Map at[kWidth];
+
+  __device__ static Maps identity() {
+    Maps maps;
+    each<kWidth>([&](int c) { maps.at[c] = Map::identity(); });
+    return maps;
+  }
+
+  __device__ void then(const Maps& next) {
+    each<kWidth>([&](int c) { at[c].then(next.at[c]); });
+  }
+
+  __device__ void apply(Vector& state, bool& trusted) const {
+    each<kWidth>([&](int c) { state.at[c] = at[c].apply(state.at[c], trusted); });
+  }
+};
+
+template <class Map> class SharedMaps {
+  // Lanes are innermost, which avoids bank conflicts.
+  Map slots_[kMaxWarps][kWidth][kWarpSize];
+
+ public:
+  __device__ void put(int slot, const Maps<Map>& maps) {
+    each<kWidth>([&](int c) { slots_[slot][c][lane()] = maps.at[c]; });
+  }
+
+  // Runs `body(slot, maps)` on this lane's first `count` slots, in order.
+  template <class Body> __device__ __forceinline__ void each_slot(int count, Body body) const {
+    // Several are fetched at a time, which keeps shared memory's latency off the chain.
+    constexpr int kBatch = kWidth < 4 && kMaxWarps % 4 == 0 ? 4 / kWidth : 1;
+#pragma unroll 1
+    for (int first = 0; first < count; first += kBatch) {
+      Maps<Map> batch[kBatch];
+      each<kBatch>([&](int b) { each<kWidth>([&](int c) { batch[b].at[c] = slots_[first + b][c][lane()]; }); });
+      each<kBatch>([&](int b) {
+        if (first + b < count) body(first + b, batch[b]);
+      });
+    }
+  }
+};
