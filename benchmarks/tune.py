@@ -37,13 +37,14 @@ class Tiling(NamedTuple):
     max_warps: int
     resident_warps: int
     prefetch: int
-    look_back: int
 
 
 def candidates(case: Case, backward: bool, engines: list[int]) -> list[Tiling]:
     """The tilings whose operands take a sensible share of a thread's registers."""
-    inputs = {"linear_scan": 2, "forget_mult": 2, "qrnn_pool": 3}.get(case.op, int(not backward))
-    loads = inputs + 2 * backward - (backward and case.op == "linear_scan") + bool(case.option)
+    inputs = {"linear_scan": (2, 1), "forget_mult": (2, 2), "qrnn_pool": (3, 3)}.get(
+        case.op, (1, 0)
+    )
+    loads = inputs[backward] + 2 * backward + bool(case.option)
 
     def sensible(t: Tiling) -> bool:
         words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
@@ -51,23 +52,14 @@ def candidates(case: Case, backward: bool, engines: list[int]) -> list[Tiling]:
         if not 0.12 <= share <= 0.63 or case.shape[-1] % t.width or t.resident_warps % t.max_warps:
             return False
         if t.engine == SERIAL:
-            return (
-                t.max_warps <= 8 and t.resident_warps == 16 and (t.prefetch, t.look_back) == (0, 2)
-            )
-        if (
-            t.max_warps < 8
-            or t.width * t.max_warps > 32
-            or (case.op == "indrnn_tanh" and not backward)
-        ):
+            return t.max_warps <= 8 and t.resident_warps == 16 and not t.prefetch
+        composes = backward or case.op != "indrnn_tanh"
+        if not composes or t.max_warps < 8 or t.width * t.max_warps > 32:
             return False
-        if t.engine == PARALLEL:
-            return t.resident_warps == 16 and t.look_back == 2
-        return (
-            not t.prefetch and t.steps * t.max_warps >= 64 and t.look_back * t.max_warps in (16, 32)
-        )
+        return t.resident_warps == 16 if t.engine == PARALLEL else not t.prefetch
 
     grid = itertools.product(
-        engines, (1, 2, 4), (4, 8, 16, 32), (2, 4, 8, 16), (16, 24, 32), (0, 1), (1, 2, 4)
+        engines, (1, 2, 4), (4, 8, 16, 32), (2, 4, 8, 16), (16, 24, 32), (0, 1)
     )
     return list(filter(sensible, itertools.starmap(Tiling, grid)))
 

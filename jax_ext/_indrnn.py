@@ -31,8 +31,8 @@ class IndRNNCell(Cell):
         return f"indrnn_{self.activation}"
 
     @property
-    def backward_reads_inputs(self) -> bool:
-        return self.fractional_mask
+    def backward_inputs(self) -> tuple[str, ...]:
+        return self.inputs if self.fractional_mask else ()
 
     @property
     def needs_exact_states(self) -> bool:

@@ -21,6 +21,10 @@ class LinearScanCell(Cell):
     def name(self) -> str:
         return "linear_scan"
 
+    @property
+    def backward_inputs(self) -> tuple[str, ...]:
+        return ("a",)
+
     def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
         state = step["a"] * previous + step["b"]
         return state, state
@@ -44,8 +48,8 @@ class ConstantScanCell(LinearScanCell):
         return "constant_scan"
 
     @property
-    def backward_reads_inputs(self) -> bool:
-        return False
+    def backward_inputs(self) -> tuple[str, ...]:
+        return ()
 
 
 @overload

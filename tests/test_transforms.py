@@ -241,3 +241,28 @@ def test_platforms_without_kernels(implementation):
         assert "custom_call" not in traced.lower(lowering_platforms=("tpu",)).as_text()
         for platform in ("cpu", "cuda"):
             assert "custom_call @jax_ext" in traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.mark.parametrize(
+    ("cell", "saved"),
+    [("relu", 1), ("tanh", 1), ("linear", 2), ("constant", 1), ("forget", 3), ("fo_pool", 4)],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):
+    """One array of states and the inputs that it reads, with under 5% of an array as scratch."""
+    case = problem(cell, (), 2, 64, dtype=dtype)
+    types = {
+        name: jax.ShapeDtypeStruct((8192, x.shape[-1]) if x.ndim == 2 else x.shape, x.dtype)
+        for name, x in case.operands.items()
+    }
+    size = 8192 * 64 * jnp.dtype(dtype).itemsize
+
+    def run(operands):
+        return jax.vjp(lambda operands: case.op(**operands, **case.options), operands)
+
+    kept = jax.tree.leaves(jax.eval_shape(run, types)[1])
+    assert sum(x.size * x.dtype.itemsize for x in kept) // size == saved
+    (scratch,) = re.findall(
+        r"custom_call.*tensor<(\d+)xf32>\)$", jax.jit(run).lower(types).as_text(), re.M
+    )
+    assert 4 * int(scratch) < 0.05 * size

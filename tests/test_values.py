@@ -109,6 +109,7 @@ def test_grid_limits(implementation, cell, shape):
 @pytest.mark.parametrize("uses", [("bias", "initial_carry"), EVERYTHING])
 @pytest.mark.parametrize("shape", [(0, 4, 2), (3, 0, 2), (3, 4, 0), (0, 0, 0)])
 @pytest.mark.parametrize("cell", ["relu", "fo_pool"])
+@pytest.mark.sanitize
 def test_empty_axes(implementation, cell, shape, uses, time_major):
     problem(cell, shape[:1], *shape[1:], uses=uses, time_major=time_major).check(implementation)
 

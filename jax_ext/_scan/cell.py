@@ -38,9 +38,9 @@ class Cell(abc.ABC):
         return 1
 
     @property
-    def backward_reads_inputs(self) -> bool:
-        """Whether `pull_back` needs the inputs as well as the states."""
-        return True
+    def backward_inputs(self) -> tuple[str, ...]:
+        """The inputs that `pull_back` needs as well as the states. No others are kept for it."""
+        return self.inputs
 
     @property
     def output_is_state(self) -> bool:

@@ -39,7 +39,7 @@ def _forward(spec: Pass, shapes: Shapes, given: dict[str, Any]) -> tuple[Arrays,
     saved = {
         name: operand
         for name, operand in operands.items()
-        if cell.backward_reads_inputs or name not in cell.inputs
+        if name in cell.backward_inputs or name not in cell.inputs
     }
     saved["states"] = results.pop("states") if saves_apart else results["output"]
     optional = [name for name in (*cell.params, "initial_carry") if name in given]

@@ -9,6 +9,7 @@ using Saved = SAVED;  // the states kept for the backward pass
 using Mask = MASK;
 
 constexpr int kInputs = INPUTS;  // each block of a packed operand counts as one
+constexpr int kLoadedInputs = LOADED_INPUTS;  // a backward pass may need only the first few
 constexpr int kParams = PARAMS;  // at least 1, since C++ has no empty arrays
 constexpr int kBatchAxes = BATCH_AXES;
 
@@ -17,7 +18,6 @@ constexpr MaskKind kMaskKind = MaskKind::MASK_KIND;
 constexpr bool kHasMask = kMaskKind != MaskKind::None;
 constexpr bool kMaskPerChannel = MASK_PER_CHANNEL;
 constexpr bool kHasFlags = HAS_FLAGS;
-constexpr bool kReadsInputs = READS_INPUTS;
 constexpr bool kWritesStates = WRITES_STATES;
 
 enum class Engine { Serial, Parallel, Split };
@@ -30,7 +30,6 @@ constexpr int kSteps = STEPS;
 constexpr int kMaxWarps = MAX_WARPS;
 constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kPrefetch = PREFETCH;
-constexpr int kLookBack = LOOK_BACK;
 
 // One value for each of a thread's channels.
 struct Vector {
@@ -44,5 +43,5 @@ __device__ inline int warps() { return kEngine == Engine::Split ? kMaxWarps : bl
 // Unrolls `body(0) ... body(kCount - 1)`, so that arrays which it indexes can live in registers.
 template <int kCount, class Body> __device__ __forceinline__ void each(Body body) {
 #pragma unroll
-  for (int index = 0; index < kCount; ++index) body(index);
+  for (int index = 0; index != kCount; ++index) body(index);
 }

@@ -11,7 +11,7 @@
 #include "scan/shared_maps.cuh"
 
 template <class Map> class LookBack {
-  // Every warp but the first fetches `kLookBack` maps.
+  static constexpr int kLookBack = 2;  // the maps that each warp but the first fetches
   static constexpr int kGroup = (kMaxWarps - 1) * kLookBack + 1;
 
   Mailboxes<Maps<Map>> maps_;

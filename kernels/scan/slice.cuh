@@ -82,7 +82,7 @@ struct Sweep {
     auto next_mask = mask.from(first);
     auto next_flag = flags.from(first);
     slice.each_index([&](int step) {
-      if (kReadsInputs) each<kInputs>([&](int i) { slice.inputs[i][step] = next_inputs[i].load(); });
+      each<kLoadedInputs>([&](int i) { slice.inputs[i][step] = next_inputs[i].load(); });
       if (kHasMask) slice.mask[step] = next_mask.load();
       if (kHasFlags) slice.flags[step] = next_flag.load();
       also(step);

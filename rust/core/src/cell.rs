@@ -38,25 +38,26 @@ pub enum Cell {
     QrnnFPool,
 }
 
+/// Operands by name, with how many values each holds for one channel at one step. Several lie in
+/// blocks, side by side along the last axis.
+pub type Inputs = &'static [(&'static str, usize)];
+
 /// How a cell is called.
 #[derive(Clone, Copy, Debug)]
 pub struct Signature {
     /// The cell's name in FFI calls and profiles.
     pub name: &'static str,
-    /// The operands that have values at each step, and how many each holds for a channel. Several
-    /// lie in blocks, side by side along the last axis.
-    pub inputs: &'static [(&'static str, usize)],
+    /// The operands that have values at each step.
+    pub inputs: Inputs,
     /// The operands that have one value for each channel. One that is left out is 0.
     pub params: &'static [&'static str],
     /// Whether it takes a zoneout mask.
     pub takes_mask: bool,
 }
 
-impl Signature {
-    /// The number of values that the inputs hold for one channel at one step.
-    pub fn blocks(self) -> usize {
-        self.inputs.iter().map(|(_, blocks)| blocks).sum()
-    }
+/// The number of blocks in all of `inputs`.
+pub fn count_blocks(inputs: Inputs) -> usize {
+    inputs.iter().map(|(_, blocks)| blocks).sum()
 }
 
 impl Cell {
@@ -93,12 +94,14 @@ impl Cell {
         }
     }
 
-    /// Whether the backward pass needs the inputs as well as the states.
-    pub fn backward_reads_inputs(self, mask: MaskKind) -> bool {
+    /// The inputs that the backward pass needs as well as the states. They are the first few.
+    pub fn backward_inputs(self, mask: MaskKind) -> Inputs {
+        let inputs = self.signature().inputs;
         match self {
-            Self::IndRnnRelu | Self::IndRnnTanh => mask == MaskKind::Fractional,
-            Self::ConstantScan => false,
-            _ => true,
+            Self::IndRnnRelu | Self::IndRnnTanh if mask != MaskKind::Fractional => &[],
+            Self::ConstantScan => &[],
+            Self::LinearScan => &inputs[..1],
+            _ => inputs,
         }
     }
 

@@ -10,7 +10,7 @@ mod cell;
 mod scan;
 
 pub use array::{Array, DType, Named};
-pub use cell::{Cell, MaskKind, Signature};
+pub use cell::{Cell, Inputs, MaskKind, Signature, count_blocks};
 pub use scan::{Backward, Forward, Options, StepFlag, Sweep};
 
 /// What is wrong with a call.

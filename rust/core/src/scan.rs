@@ -4,7 +4,7 @@
 //! rest are batch axes. One index into the batch axes is a *row*.
 
 use crate::array::Expected;
-use crate::{Array, Cell, DType, InvalidCall, MaskKind, Named, invalid};
+use crate::{Array, Cell, DType, Inputs, InvalidCall, MaskKind, Named, invalid};
 
 /// Where a step's previous state comes from. The values are part of the FFI format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub struct Sweep<R> {
     pub data_dtype: DType,
     /// The dtype of arithmetic, parameters and carries.
     pub state_dtype: DType,
-    /// The cell's inputs, in its order. Empty in a backward pass that does not read them.
+    /// The cell's inputs, in its order. A backward pass has only those that it reads.
     pub inputs: Vec<Array<R>>,
     /// The cell's parameters, in its order.
     pub params: Vec<Option<Array<R>>>,
@@ -216,9 +216,13 @@ impl<R> Sweep<R> {
         Ok(sweep)
     }
 
-    fn take_inputs(&mut self, operands: &mut Named<'_, R>) -> Result<(), InvalidCall> {
+    fn take_inputs(
+        &mut self,
+        inputs: Inputs,
+        operands: &mut Named<'_, R>,
+    ) -> Result<(), InvalidCall> {
         let data = [self.data_dtype];
-        for &(name, blocks) in self.cell.signature().inputs {
+        for &(name, blocks) in inputs {
             let expected = self.broadcast(Extent::Blocks(blocks), &data);
             self.inputs.push(operands.required(name, &expected)?);
         }
@@ -261,7 +265,7 @@ impl<R, W> Forward<R, W> {
         mut results: Named<'_, W>,
     ) -> Result<Self, InvalidCall> {
         let mut sweep = Sweep::new(options, results.peek("output")?, 1, &mut operands)?;
-        sweep.take_inputs(&mut operands)?;
+        sweep.take_inputs(sweep.cell.signature().inputs, &mut operands)?;
         let (data, state) = ([sweep.data_dtype], [sweep.state_dtype]);
         let either = [sweep.data_dtype, sweep.state_dtype];
         let call = Self {
@@ -290,9 +294,7 @@ impl<R, W> Backward<R, W> {
         let (first, blocks) = signature.inputs[0];
         let mut sweep =
             Sweep::new(options, results.peek(&gradient(first))?, blocks, &mut operands)?;
-        if cell.backward_reads_inputs(sweep.mask_kind()) {
-            sweep.take_inputs(&mut operands)?;
-        }
+        sweep.take_inputs(cell.backward_inputs(sweep.mask_kind()), &mut operands)?;
         let (data, state) = ([sweep.data_dtype], [sweep.state_dtype]);
         let either = [sweep.data_dtype, sweep.state_dtype];
 

@@ -1,6 +1,6 @@
 //! Lays a call's arrays out as the structs of `kernels/scan/memory.cuh` and `slice.cuh`.
 
-use jax_ext_core::{Array, Sweep};
+use jax_ext_core::{Array, Sweep, count_blocks};
 
 use super::variant::param_slots;
 use super::workload::Pass;
@@ -43,7 +43,7 @@ impl<'a> Layout<'a> {
         own: Vec<Option<Array<Address>>>,
         d_param: Option<&Array<Address>>,
     ) -> Self {
-        let blocks = sweep.cell.signature().blocks();
+        let blocks = count_blocks(sweep.cell.signature().inputs);
         let mut arrays: Vec<_> = blocks_of(sweep, &sweep.inputs).collect();
         arrays.resize(blocks, None);
         arrays.extend_from_slice(&sweep.params);

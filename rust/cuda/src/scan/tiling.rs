@@ -8,6 +8,8 @@ use crate::Device;
 
 /// The warps that a multiprocessor holds at 128 registers a thread, the most that kernels may use.
 const RESIDENT_WARPS: usize = 16;
+/// A block gets through shorter rows before a split could pay for clearing the board.
+const SHORTEST_SPLIT: usize = 1025;
 /// Mirrors `kBoardHeader` in `kernels/scan/board.cuh`.
 const BOARD_HEADER: usize = 32;
 
@@ -32,7 +34,6 @@ pub struct Tiling {
     /// The warps that a multiprocessor should hold at once, which caps their registers.
     pub resident_warps: usize,
     pub prefetch: bool,
-    pub look_back: usize,
 }
 
 impl Tiling {
@@ -59,36 +60,36 @@ impl Tiling {
         } else if let Some(split) = Self::split(work).filter(|_| room >= 2 * RESIDENT_WARPS) {
             split
         } else {
-            // A block that is alone on its multiprocessor has only itself to hide latency with.
-            let alone = room >= RESIDENT_WARPS;
-            let steps = work.steps_within(if alone { 64 } else { 48 }, width, 32);
-            let spare = work.steps_within(32, width, 32) >= steps;
-            let prefetch = work.pass == Pass::Forward && spare && (alone || work.data_bytes == 2);
-            Self {
-                prefetch,
-                ..Self::new(Engine::Parallel, width, steps, if alone { 16 } else { 8 })
-            }
+            Self::parallel(work, width, room >= RESIDENT_WARPS)
         }
     }
 
     fn new(engine: Engine, width: usize, steps: usize, max_warps: usize) -> Self {
-        Self {
-            engine,
-            width,
-            steps,
-            max_warps,
-            resident_warps: RESIDENT_WARPS,
-            prefetch: false,
-            look_back: 2,
-        }
+        Self { engine, width, steps, max_warps, resident_warps: RESIDENT_WARPS, prefetch: false }
+    }
+
+    /// A block that is `alone` on its multiprocessor has only its own loads to hide latency with.
+    fn parallel(work: &Workload, width: usize, alone: bool) -> Self {
+        let steps = match (alone, work.pass) {
+            (true, _) => work.steps_within(64, width, 32),
+            (false, Pass::Forward) => work.steps_within(48, width, 32),
+            (false, Pass::Backward) => work.steps_within(64, width, 64 / (width * work.data_bytes)),
+        };
+        let has_room = work.steps_within(32, width, 32) >= steps;
+        let prefetch = work.pass == Pass::Forward && has_room && (alone || work.data_bytes == 2);
+        Self { prefetch, ..Self::new(Engine::Parallel, width, steps, if alone { 16 } else { 8 }) }
     }
 
     /// A tiling that splits time across blocks, if rows are long enough and the scratch has room.
     fn split(work: &Workload) -> Option<Self> {
         let width = work.width_for(1).min((4 / work.data_bytes).max(1));
         let steps = work.steps_within(64, width, 32);
-        let candidates = [8, 16].map(|warps| Self::new(Engine::Split, width, steps, warps));
-        candidates.into_iter().find(|tiling| work.steps > 1024 && tiling.fits(work))
+        // Blocks sit idle while they look back, so a third is worth having if slices are light.
+        let light = work.data_bytes == 4 && work.steps_within(32, width, 32) >= steps;
+        let resident_warps = if light { 24 } else { RESIDENT_WARPS };
+        let small = Self { resident_warps, ..Self::new(Engine::Split, width, steps, 8) };
+        let large = Self::new(Engine::Split, width, steps, 16);
+        [small, large].into_iter().find(|tiling| work.steps >= SHORTEST_SPLIT && tiling.fits(work))
     }
 
     fn fits(&self, work: &Workload) -> bool {
@@ -126,19 +127,65 @@ impl Tiling {
     fn from_environment(work: &Workload) -> Option<Self> {
         let text = std::env::var("JAX_EXT_TILING").ok()?;
         let numbers: Vec<usize> = text.split(',').map(|n| n.parse().expect("a number")).collect();
-        let [engine, width, steps, max_warps, resident_warps, prefetch, look_back] =
+        let [engine, width, steps, max_warps, resident_warps, prefetch] =
             numbers.try_into().expect("a number for each field");
         let engine = [Engine::Serial, Engine::Parallel, Engine::Split][engine];
-        let tiling = Self {
-            engine,
-            width,
-            steps,
-            max_warps,
-            resident_warps,
-            prefetch: prefetch != 0,
-            look_back,
-        };
+        let tiling =
+            Self { engine, width, steps, max_warps, resident_warps, prefetch: prefetch != 0 };
         assert!(tiling.fits(work), "the scratch is too small for {tiling:?}");
         Some(tiling)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const H100: Device = Device { architecture: 90, multiprocessors: 132 };
+
+    /// A float32 linear scan's forward pass, with as much scratch as Python gives it.
+    fn scan(sequences: usize, steps: usize) -> Workload {
+        Workload {
+            pass: Pass::Forward,
+            map_size: Some(2),
+            sequences,
+            steps,
+            data_bytes: 4,
+            state_bytes: 4,
+            widest_access: 1 << sequences.trailing_zeros(),
+            channel_loads: vec![4, 4],
+            step_loads: vec![],
+            param_gradients: 0,
+            scratch_values: steps / 124 * 6 * sequences,
+        }
+    }
+
+    #[test]
+    fn fewer_columns_get_more_parallelism_in_time() {
+        let engine = |sequences, steps| Tiling::choose(&scan(sequences, steps), H100).engine;
+        assert_eq!(engine(1 << 20, 65536), Engine::Serial);
+        assert_eq!(engine(8192, 65536), Engine::Parallel);
+        assert_eq!(engine(512, 65536), Engine::Split);
+        assert_eq!(engine(512, 100), Engine::Parallel);
+    }
+
+    #[test]
+    fn a_smaller_gpu_is_filled_sooner() {
+        let small = Device { multiprocessors: 8, ..H100 };
+        assert_eq!(Tiling::choose(&scan(8192, 65536), small).engine, Engine::Serial);
+    }
+
+    #[test]
+    fn steps_that_do_not_compose_stay_serial() {
+        let work = Workload { map_size: None, ..scan(512, 65536) };
+        assert_eq!(Tiling::choose(&work, H100).engine, Engine::Serial);
+    }
+
+    #[test]
+    fn a_plan_fits_the_scratch_that_it_gets() {
+        for scratch_values in (0..24).map(|power| 1 << power) {
+            let work = Workload { scratch_values, ..scan(512, 65536) };
+            assert!(Tiling::choose(&work, H100).board_values(&work) <= scratch_values);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What a scan kernel is compiled for: the macros of `kernels/scan/config.cuh`.
 
-use jax_ext_core::{Cell, DType, MaskKind};
+use jax_ext_core::{Cell, DType, MaskKind, count_blocks};
 
 use super::tiling::{Engine, Tiling};
 use super::workload::{Pass, Workload};
@@ -62,21 +62,24 @@ impl Variant {
 
     /// The size of the kernel's `Arguments`.
     pub fn argument_bytes(&self) -> usize {
-        let blocks = self.cell.signature().blocks();
+        let blocks = count_blocks(self.cell.signature().inputs);
         let own_operands = if self.pass == Pass::Backward { 4 + blocks } else { 3 };
         let operands = blocks + param_slots(self.cell) + 3 + own_operands;
         8 * (5 + self.batch_axes + operands * (2 + self.batch_axes) + self.share_pointers())
     }
 
-    fn reads_inputs(&self) -> bool {
-        self.pass == Pass::Forward || self.cell.backward_reads_inputs(MaskKind::of(self.mask))
+    /// How many blocks of the inputs the pass reads.
+    fn loaded_blocks(&self) -> usize {
+        count_blocks(match self.pass {
+            Pass::Forward => self.cell.signature().inputs,
+            Pass::Backward => self.cell.backward_inputs(MaskKind::of(self.mask)),
+        })
     }
 
     /// This variant's work on `sequences` rows times channels, given all the scratch it wants.
     pub fn workload(&self, sequences: usize, steps: usize, widest_access: usize) -> Workload {
         let backward = self.pass == Pass::Backward;
-        let inputs = if self.reads_inputs() { self.cell.signature().blocks() } else { 0 };
-        let mut channel_loads = vec![self.data.size(); inputs];
+        let mut channel_loads = vec![self.data.size(); self.loaded_blocks()];
         let mut step_loads = vec![DType::U8.size(); self.has_flags.into()];
         if backward {
             channel_loads.extend([self.saved.unwrap_or(self.data).size(), self.data.size()]);
@@ -108,7 +111,7 @@ impl Variant {
             ("KERNEL", self.kernel()),
             ("CELL", format!("{cell:?}")),
             ("CELL_HEADER", format!("<cells/{}>", header(cell))),
-            ("INPUTS", cell.signature().blocks().to_string()),
+            ("INPUTS", count_blocks(cell.signature().inputs).to_string()),
             ("PARAMS", param_slots(cell).to_string()),
             ("DATA", cuda_type(self.data)),
             ("STATE", cuda_type(self.state)),
@@ -117,7 +120,7 @@ impl Variant {
             ("MASK_KIND", format!("{mask_kind:?}")),
             ("MASK_PER_CHANNEL", bit(self.mask_per_channel)),
             ("HAS_FLAGS", bit(self.has_flags)),
-            ("READS_INPUTS", bit(self.reads_inputs())),
+            ("LOADED_INPUTS", self.loaded_blocks().to_string()),
             ("WRITES_STATES", bit(forward && self.saved.is_some())),
             ("BATCH_AXES", self.batch_axes.to_string()),
             ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
@@ -128,7 +131,6 @@ impl Variant {
             ("MAX_WARPS", tiling.max_warps.to_string()),
             ("MIN_BLOCKS", (tiling.resident_warps / tiling.max_warps).to_string()),
             ("PREFETCH", bit(tiling.prefetch)),
-            ("LOOK_BACK", tiling.look_back.to_string()),
         ];
         Program { file: if forward { "scan/forward.cu" } else { "scan/backward.cu" }, defines }
     }
