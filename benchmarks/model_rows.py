@@ -11,9 +11,9 @@ import numpy as np
 from flax import nnx
 
 import timing
-from contender import Skipped, gpu_module, of_jax, of_torch
+from contender import gpu_module, of_jax, of_torch
 from jax_ext.nnx import QRNNLayer
-from op_rows import Row
+from op_rows import PeerFilter, Row, run_peers
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import pixel_mnist
@@ -38,9 +38,9 @@ def _training_step_time(implementation: pixel_mnist.Implementation) -> float:
     return 1e6 * (time.perf_counter() - start) / steps
 
 
-def training_step(with_peers: bool) -> Row:
+def training_step(wants: PeerFilter) -> Row:
     row: Row = {"both_us": _training_step_time("kernel"), "peers": {}}
-    if with_peers:
+    if wants("lax.scan"):
         row["peers"]["lax.scan"] = {"both_us": _training_step_time("xla")}
         speed_up = row["peers"]["lax.scan"]["both_us"] / row["both_us"]
         row["target"] = f"{speed_up:.1f} of {TRAINING_SPEED_UP}× lax.scan"
@@ -66,17 +66,14 @@ def _cudnn_time(x: jax.Array) -> float:
     return timing.wall_time(of_torch(lambda x, *_: lstm(x)[0]).both, [(operands, steps)])
 
 
-def qrnn_layer(shape: tuple[int, int, int], with_peers: bool) -> Row:
+def qrnn_layer(shape: tuple[int, int, int], wants: PeerFilter) -> Row:
     """A QRNN layer with a window of 2, beside LSTMs of the same width. All multiply in TF32."""
     width, rngs = shape[-1], nnx.Rngs(0)
     x = jax.random.normal(rngs(), shape)
-    row: Row = {"shape": shape, "peers": {}}
-    row["both_us"] = _flax_time(QRNNLayer(width, width, window=2, rngs=rngs), x)
-    if with_peers:
-        lstm = nnx.RNN(nnx.OptimizedLSTMCell(width, width, rngs=rngs), unroll=8)
-        row["peers"]["Flax LSTM"] = {"both_us": _flax_time(lstm, x)}
-        try:
-            row["peers"]["cuDNN LSTM"] = {"both_us": _cudnn_time(x)}
-        except Skipped as reason:
-            row["peers"]["cuDNN LSTM"] = {"skipped": str(reason)}
-    return row
+    lstm = nnx.RNN(nnx.OptimizedLSTMCell(width, width, rngs=rngs), unroll=8)
+    peers = {
+        "Flax LSTM": lambda: {"both_us": _flax_time(lstm, x)},
+        "cuDNN LSTM": lambda: {"both_us": _cudnn_time(x)},
+    }
+    ours = _flax_time(QRNNLayer(width, width, window=2, rngs=rngs), x)
+    return {"shape": shape, "both_us": ours, "peers": run_peers(peers, wants)}

@@ -1,5 +1,7 @@
 """Rows for single ops: ours beside its floor, its target and its peers."""
 
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from contender import Contender, Skipped, of_jax
 from peers import peers_of
 
 Row = dict[str, Any]
+PeerFilter = Callable[[str], bool]
 
 
 @jax.jit
@@ -43,10 +46,10 @@ def pass_time(inputs: list[Inputs]) -> float:
     return timing.device_time(jax.jit(lambda x: x + 1), [(each.cotangent,) for each in inputs]) / 2
 
 
-def run(case: Case, with_peers: bool) -> Row:
+def run(case: Case, wants: PeerFilter) -> Row:
     inputs = case.input_sets()
     expected = of_jax(case.function("xla")).both(*inputs[0])
-    row: Row = {"shape": case.shape, "floor_us": case.passes * pass_time(inputs), "peers": {}}
+    row: Row = {"shape": case.shape, "floor_us": case.passes * pass_time(inputs)}
     row |= _measure(of_jax(case.function()), case, inputs, expected)
     row["times_floor"] = row["both_us"] / row["floor_us"]
     if (target := case.target(jax.default_backend())) is not None:
@@ -56,10 +59,20 @@ def run(case: Case, with_peers: bool) -> Row:
         row["target"] = f"{step:.1f} of {SERIAL_NANOSECONDS_A_STEP} ns a step"
         row["met"] = step <= SERIAL_NANOSECONDS_A_STEP
 
-    for name, settings in peers_of(case.op).items() if with_peers and case.is_plain else ():
-        try:
-            times = [_measure(contender, case, inputs, expected) for contender in settings(case)]
-            row["peers"][name] = {key: min(each[key] for each in times) for key in times[0]}
-        except Skipped as reason:
-            row["peers"][name] = {"skipped": str(reason)}
+    def best(settings: Callable[[Case], Iterable[Contender]]) -> Row:
+        times = [_measure(contender, case, inputs, expected) for contender in settings(case)]
+        return {key: min(each[key] for each in times) for key in times[0]}
+
+    peers = peers_of(case.op) if case.is_plain else {}
+    row["peers"] = run_peers({name: functools.partial(best, x) for name, x in peers.items()}, wants)
     return row
+
+
+def run_peers(peers: dict[str, Callable[[], Row]], wants: PeerFilter) -> dict[str, Row]:
+    results = {}
+    for name in filter(wants, peers):
+        try:
+            results[name] = peers[name]()
+        except Skipped as reason:
+            results[name] = {"skipped": str(reason)}
+    return results

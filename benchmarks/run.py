@@ -17,12 +17,12 @@ import jax_ext
 import model_rows
 import op_rows
 from cases import all_cases
-from op_rows import Row
+from op_rows import PeerFilter, Row
 
 COLUMNS = "{:38} {:>8} {:>8} {:>8} {:>7}  {:27} {}"
 
 
-def all_rows() -> dict[str, Callable[[bool], Row]]:
+def all_rows() -> dict[str, Callable[[PeerFilter], Row]]:
     platform = jax.default_backend()
     rows = {case.name: functools.partial(op_rows.run, case) for case in all_cases(platform)}
     if platform == "cpu":
@@ -50,7 +50,9 @@ def describe(row: Row) -> str:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=re.compile, default="", help="a regex for the rows' names")
-    parser.add_argument("--no-peers", action="store_true", help="time only our kernels")
+    parser.add_argument(
+        "--peers", type=re.compile, default="", help="a regex for the peers' names, such as none"
+    )
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), help="where to write")
     arguments = parser.parse_args(argv)
 
@@ -69,7 +71,7 @@ def main(argv: list[str] | None = None) -> None:
     print(COLUMNS.format("µs", "forward", "both", "floor", "× floor", "target", "peers, both"))
     rows = []
     for name in names:
-        rows.append({"name": name} | known[name](not arguments.no_peers))
+        rows.append({"name": name} | known[name](lambda peer: bool(arguments.peers.search(peer))))
         print(describe(rows[-1]), flush=True)
         arguments.json.write_text(json.dumps(setup | {"rows": rows}, indent=1) + "\n")
 

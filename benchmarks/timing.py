@@ -3,12 +3,12 @@
 import importlib
 import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 # Inputs rotate until they pass this size, so that no cache holds them.
 ROTATION_BYTES = 200e6
@@ -23,37 +23,33 @@ def copies_needed(bytes_per_copy: int) -> int:
 
 
 class _Rotation:
-    """Calls a function on each set of arguments in turn."""
+    """Makes `calls` calls of a function, on each set of arguments in turn."""
 
     # With these, the profiler takes the object as already jitted. Left to jit and warm up a
     # function itself, it would time the very inputs that it had just put in the cache.
     trace = lower = staticmethod(lambda: None)
 
-    def __init__(self, function: Callable[..., Any], argument_sets: Sequence[Arguments]) -> None:
-        self._function, self._arguments = function, itertools.cycle(argument_sets)
+    def __init__(self, function: Callable[..., Any], sets: Sequence[Arguments], calls: int) -> None:
+        self._function, self._arguments, self._calls = function, itertools.cycle(sets), calls
 
-    def __call__(self) -> Any:
-        return self._function(*next(self._arguments))
+    def __call__(self) -> list[Any]:
+        # All results stay alive, so that they rotate through memory too.
+        return [self._function(*next(self._arguments)) for _ in range(self._calls)]
 
 
-def kernel_times(
-    function: Callable[..., Any], sets: Sequence[Arguments]
-) -> list[tuple[str, float]]:
-    """The median device time of each GPU kernel that a call launches."""
+def kernel_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
+    """The median, over calls, of the summed device time of the GPU kernels that one launches."""
     profiler = importlib.import_module("jax.experimental.mosaic.gpu.profiler")  # GPU only
-
-    iterations = max(MIN_CALLS, len(sets))
+    calls = max(MIN_CALLS, len(sets))
     measure = profiler.Cupti(finalize=False).measure
-    _, calls = measure(_Rotation(function, sets), aggregate=False, iterations=iterations)()
-    return [
-        (launches[0][0], 1e3 * statistics.median(milliseconds for _, milliseconds in launches))
-        for launches in zip(*calls, strict=True)
-    ]
+    _, launches = measure(_Rotation(function, sets, calls), aggregate=False)()
+    by_call = np.reshape([milliseconds for _, milliseconds in launches], (calls, -1))
+    return 1e3 * float(np.median(by_call.sum(axis=1)))
 
 
 def wall_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
     """The median time from a call to its results, launch gaps included."""
-    rotation = _Rotation(function, sets)
+    rotation = _Rotation(function, sets, calls=1)
     for _ in range(2):
         jax.block_until_ready(rotation())
     times: list[float] = []
@@ -61,11 +57,9 @@ def wall_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
         start = time.perf_counter()
         jax.block_until_ready(rotation())
         times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times)
+    return 1e6 * float(np.median(times))
 
 
 def device_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
-    """The summed time of all the kernels of a call. On a CPU that is the wall time."""
-    if jax.default_backend() == "cpu":
-        return wall_time(function, sets)
-    return sum(duration for _, duration in kernel_times(function, sets))
+    """The time of a call's kernels. On a CPU that is the wall time."""
+    return (wall_time if jax.default_backend() == "cpu" else kernel_time)(function, sets)

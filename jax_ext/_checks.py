@@ -1,5 +1,6 @@
 """Argument checks. Each error names the argument, what was expected and what came."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Collection
@@ -35,7 +36,9 @@ def real_array(name: str, value: Any) -> Array:
 
 def zoneout_mask(value: Any, output_shape: Shape) -> Array:
     name = "zoneout_mask"
-    mask = array(name, float(value) if type(value) is int else value)
+    mask = array(name, value)
+    if _is_integer(mask) and mask.ndim == 0 and jax.typeof(mask).weak_type:
+        mask = mask * 1.0  # a Python 0 or 1
     if not (mask.dtype in FLOAT_DTYPES or mask.dtype == bool):
         raise TypeError(f"{name} must have dtype bool, {_FLOAT_NAMES}, got {mask.dtype}")
     broadcasts(name, mask, output_shape, "the output's shape")
@@ -51,6 +54,9 @@ def bool_array(name: str, value: Any) -> Array:
 
 def integer_array(name: str, value: Any, *, saturate: bool = False) -> Array:
     """Host integers that JAX would wrap around are refused, or saturated where that is harmless."""
+    if isinstance(value, int | list) and all(type(n) is int for n in jax.tree.leaves(value)):
+        with contextlib.suppress(ValueError, OverflowError):  # reported below
+            value = np.asarray(value, np.int64)
     if isinstance(value, np.ndarray | np.generic) and _is_integer(value):
         limits = jnp.iinfo(jax.dtypes.canonicalize_dtype(value.dtype))
         clipped = np.clip(value, limits.min, limits.max)
@@ -105,13 +111,13 @@ def number(name: str, value: Any) -> float:
 
 
 def bound(name: str, value: Any) -> float | None:
-    """A limit above 0, or `None` for no limit."""
+    """A limit above 0, or `None` for no limit, which infinity means too."""
     if value is None:
         return None
     limit = number(name, value)
-    if not 0 < limit <= math.inf:
+    if not limit > 0:
         raise ValueError(f"{name} must be above 0, or None for no limit, got {value!r}")
-    return limit
+    return None if limit == math.inf else limit
 
 
 def probability(name: str, value: Any) -> float:

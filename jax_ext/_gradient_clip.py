@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -26,7 +27,11 @@ def _backward(op: Callable[..., Any], limit: float, pull_back: Any, cotangents: 
     def clip(gradient: Any) -> Any:
         if gradient.dtype == jax.dtypes.float0:
             return gradient
-        return jnp.clip(gradient, -limit, limit)
+        with np.errstate(over="ignore"):
+            bound = np.array(limit, gradient.dtype)
+        if float(bound) > limit:  # The dtype rounded it up.
+            bound = np.nextafter(bound, np.zeros_like(bound))
+        return jnp.clip(gradient, -bound, bound)
 
     return jax.tree.map(clip, pull_back(cotangents))
 

@@ -36,8 +36,8 @@ class IndRNNCell(Cell):
 
     @property
     def needs_exact_states(self) -> bool:
-        # A step recomputed from a rounded state could land on the other side of ReLU's kink.
-        return self.fractional_mask
+        # 1 - tanh² cancels, and a recomputed step could land on the other side of ReLU's kink.
+        return self.activation == "tanh" or self.fractional_mask
 
     def _candidate(self, step: Step, previous: Array) -> Array:
         return ACTIVATIONS[self.activation](step["x"] + step.get("bias", 0) + step["u"] * previous)

@@ -1,24 +1,18 @@
 #!/usr/bin/env bash
-# Runs the tests that reach every engine under each compute-sanitizer tool. Needs a GPU.
+# Runs the tests that reach every engine under compute-sanitizer: with the tools that are named, or
+# with all four. Needs a GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # One allocation for each array, or XLA's pool would hide accesses that are out of bounds.
 export XLA_PYTHON_CLIENT_ALLOCATOR=platform
-# XLA probes for features by making calls that fail, so API errors are left out.
-sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$')
-tests=("${PYTHON:-python3}" -m pytest -q -n "${WORKERS:-3}" -p no:cacheprovider -m sanitize -k 'not xla')
 
-check() { "${sanitizer[@]}" --tool "$@" "${tests[@]}" 2>&1 | sed -u "s/^/$1: /"; }
-
-jobs=()
-for tool in memcheck racecheck synccheck; do
-  check "$tool" "${ours[@]}" & jobs+=($!)
+(($#)) || set -- memcheck racecheck synccheck initcheck
+for tool in "$@"; do
+  # initcheck has to see XLA's kernels too, to know what was written.
+  only_ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$|^clear_board$')
+  [[ $tool != initcheck ]] || only_ours=()
+  # XLA probes for features by making calls that fail, so API errors are left out.
+  compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \
+    "${PYTHON:-python3}" -m pytest -q -m sanitize -k "not xla and (${ONLY:-test})"
 done
-# This one has to see every kernel, to know what was written.
-check initcheck & jobs+=($!)
-
-status=0
-for job in "${jobs[@]}"; do wait "$job" || status=1; done
-exit "$status"

@@ -23,13 +23,19 @@ def test_encodings_and_line_endings(tmp_path, text, encoding, newline):
     assert text_data.read(tmp_path / "text") == text
 
 
+def test_a_file_cut_within_a_character(tmp_path, capsys):
+    (tmp_path / "text").write_bytes(JAPANESE.encode()[:-2])
+    assert text_data.read(tmp_path / "text") == JAPANESE[:-2]
+    assert "in the middle of a character" in capsys.readouterr().out
+
+
 def test_a_guess_is_reported_and_can_be_overruled(tmp_path, capsys):
     (tmp_path / "text").write_bytes(FRENCH.encode("mac_roman"))
     assert text_data.read(tmp_path / "text", "mac_roman") == FRENCH
     assert not capsys.readouterr().out
     (tmp_path / "text").write_bytes(FRENCH.encode("cp1252"))
     text_data.read(tmp_path / "text")
-    assert "Reading it as cp1252" in capsys.readouterr().out
+    assert "is not UTF-8. Reading it as" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

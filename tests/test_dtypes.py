@@ -40,6 +40,48 @@ def test_mixed_dtypes(implementation, x64, dtypes, output, carry):
         assert_close(results[name], expected, tolerances[narrowest], name)
 
 
+def test_a_long_16_bit_sequence_with_a_float64_state(x64):
+    x, u = jnp.ones((1, 2048, 64), "bfloat16"), np.full(64, 0.5)
+    carry, output = jax_ext.indrnn(x, u, return_carry=True)
+    np.testing.assert_array_equal(carry, 2)
+    np.testing.assert_array_equal(output[0, 10:], 2)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_nearly_saturated_tanh_keeps_its_gradient(implementation, dtype):
+    case = problem("tanh", (2,), 100, 8, dtype=dtype)
+    case.operands["x"] = (case.operands["x"] / 4 + 3).astype(jnp.dtype(dtype))
+    case.operands["u"][:] = 0.9
+    case.cotangents["carry"][...] = 0
+    case.check(implementation)
+
+
+def test_states_outside_float16s_range_keep_their_gradients(implementation):
+    x, u = jnp.zeros((100, 1), "float16").at[0].set(1), jnp.array([0.5])
+    d_x = jax.grad(lambda x: jax_ext.indrnn(x, u, implementation=implementation).sum())(x)
+    assert d_x[50, 0] == 2
+
+    def carry(a):
+        b = jnp.full((100, 1), 1000, "float16")
+        return jax_ext.linear_scan(a, b, return_carry=True, implementation=implementation)[0][0]
+
+    assert jax.grad(carry)(1.0) == 4.95e6
+
+
+@pytest.mark.parametrize("limit", [0.1, 1e6])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_clipped_gradients_never_round_past_the_limit(dtype, limit):
+    x = jnp.ones((30, 1), dtype)
+    d_x = jax.grad(lambda x: jax_ext.indrnn(x, [2], grad_clip=limit).sum())(x)
+    ceiling = min(limit, float(jnp.finfo(dtype).max))
+    assert 0.99 * ceiling < float(d_x.max()) <= ceiling
+
+
+def test_a_traced_python_integer_is_a_mask():
+    op = jax.jit(lambda mask: jax_ext.indrnn(jnp.ones((1, 1)), [1], zoneout_mask=mask))
+    assert (op(0), op(1)) == (0, 1)
+
+
 def test_python_scalars_do_not_promote(implementation, x64):
     x, u = jnp.ones((3, 2), jnp.bfloat16), jnp.ones(2, jnp.float32)
     options = {"zoneout_mask": 0.5, "initial_carry": 1.0, "implementation": implementation}

@@ -183,6 +183,7 @@ def test_relus_derivative_at_zero_is_zero(implementation):
         (np.int64(2**32 + 1), 200),
         (np.int64(-(2**32) + 1), 0),
         (np.int32(-(2**31)), 0),
+        (2**40, 200),
     ],
 )
 def test_lengths_are_clamped_in_any_integer_type(implementation, length, valid):

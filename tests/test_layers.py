@@ -46,7 +46,7 @@ def test_the_stored_state_keeps_its_names_and_shapes():
     assert both == {f"forward_rnn.{k}": v for k, v in forward.items()} | {"backward_rnn.u": (4,)}
 
 
-@pytest.mark.parametrize(("max_abs", "top"), [(None, 1), (0.25, 0.25), (3, 3)])
+@pytest.mark.parametrize(("max_abs", "top"), [(None, 1), (0.25, 0.25), (3, 3), (np.inf, 1)])
 def test_u_starts_uniform(max_abs, top):
     u = np.asarray(IndRNNRecurrence(4000, max_abs=max_abs, rngs=nnx.Rngs(0)).u[...])
     np.testing.assert_allclose(np.quantile(u / top, [0, 0.5, 1]), [0, 0.5, 1], atol=0.03)
@@ -58,6 +58,12 @@ def test_max_abs_clips_on_use_with_a_straight_through_gradient():
     np.testing.assert_array_equal(layer(jnp.ones((2, 3)))[1], [1.5, 0.5, 1.25])
     gradients = nnx.grad(lambda layer: layer(jnp.ones((2, 3))).sum())(layer)
     np.testing.assert_array_equal(gradients["u"][...], 1)
+
+
+def test_max_abs_is_not_rounded_to_the_parameters_dtype():
+    layer = IndRNNRecurrence(1, max_abs=5 ** (1 / 400), param_dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
+    layer.u[...] = jnp.full(1, 2, jnp.bfloat16)
+    assert_close(layer(jnp.zeros((400, 1)), initial_carry=1.0)[-1], [5], 1e-4)
 
 
 def test_grad_clip_reaches_the_op():

@@ -230,6 +230,45 @@ def test_sharded_operands_give_the_same_gradients(implementation, mode, grad_cli
         assert_trees_close(gradients(op, sharded), expected)
 
 
+@pytest.mark.parametrize(
+    ("cell", "specs"),
+    [
+        ("relu", {"x": P("b")}),
+        ("relu", {"x": P("b", None, "d")}),
+        ("relu", {"x": P(None, "b")}),
+        ("relu", {"u": P("d")}),
+        ("relu", {"x": P("b"), "u": P("b")}),
+        ("linear", {"b": P("b", None, "d")}),
+        ("fo_pool", {"gates": P("b")}),
+    ],
+)
+def test_operands_that_an_explicit_mesh_shards_differently(implementation, cell, specs):
+    case = problem(cell, (4,), 8, 6, uses=("bias", "initial_carry"))
+    case.operands["initial_carry"] = case.operands["initial_carry"][0]
+    gradients = jax.jit(jax.grad(loss_of(case.op, implementation=implementation, **case.options)))
+    expected = gradients(case.operands, {})
+    explicit = (jax.sharding.AxisType.Explicit,) * 2
+    with jax.set_mesh(jax.make_mesh((2, 2), ("b", "d"), explicit, devices=jax.devices("cpu"))):
+        sharded = {
+            name: jax.device_put(x, specs.get(name, P())) for name, x in case.operands.items()
+        }
+        assert_trees_close(gradients(sharded, {}), expected)
+
+
+def test_export_with_symbolic_sizes(implementation):
+    def gradient(x, u):
+        return jax.grad(lambda u: jax_ext.indrnn(x, u, implementation=implementation).sum())(u)
+
+    x, u = problem("relu", (2,), 300, 4).operands.values()
+    types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, t, 4"), x.dtype), u
+    checks = [
+        jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_scan_{name}_v1")
+        for name in ("forward", "backward")
+    ]
+    exported = jax.export.export(jax.jit(gradient), disabled_checks=checks)(*types)
+    assert_close(exported.call(x, u), gradient(x, u), 1e-6)
+
+
 @pytest.mark.parametrize("implementation", [None, "kernel"])
 def test_platforms_without_kernels(implementation):
     op = functools.partial(jax_ext.indrnn, implementation=implementation)
@@ -245,7 +284,7 @@ def test_platforms_without_kernels(implementation):
 
 @pytest.mark.parametrize(
     ("cell", "saved"),
-    [("relu", 1), ("tanh", 1), ("linear", 2), ("constant", 1), ("forget", 3), ("fo_pool", 4)],
+    [("relu", 1), ("linear", 2), ("constant", 1), ("forget", 3), ("fo_pool", 4)],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):

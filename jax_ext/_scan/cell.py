@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -48,7 +49,7 @@ class Cell(abc.ABC):
 
     @property
     def needs_exact_states(self) -> bool:
-        """Whether `pull_back` suffers if the states are rounded to the data's dtype."""
+        """Whether `pull_back` suffers if the states are rounded to bfloat16."""
         return False
 
     @abc.abstractmethod
@@ -105,6 +106,9 @@ class Pass:
 
     def result_dtype(self, result: str) -> np.dtype:
         if result == "states":
-            return self.state_dtype if self.cell.needs_exact_states else self.data_dtype
+            # Only bfloat16 has its state's range. Other narrow types would overflow or underflow.
+            has_range = self.data_dtype == jnp.bfloat16 and self.state_dtype == np.float32
+            rounds = has_range and not self.cell.needs_exact_states
+            return self.data_dtype if rounds else self.state_dtype
         is_data = result in ("output", *map(cotangent, self.cell.inputs))
         return self.data_dtype if is_data else self.state_dtype

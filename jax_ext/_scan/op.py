@@ -14,6 +14,7 @@ from jax_ext._gradient_clip import with_clipped_gradients
 from jax_ext._scan import derivative, reference
 from jax_ext._scan.cell import Arrays, Cell, Pass
 from jax_ext._sequence import Sequences, with_rank
+from jax_ext._sharding import shard_like, vary_together
 
 
 def run_recurrence(
@@ -70,7 +71,9 @@ def _unclipped(
         kernel_only=implementation == "kernel",
     )
     run = reference.run if implementation == "xla" else derivative.run
-    results = run(spec, _vary_together(_normalise(spec, operands, sequences)))
+    operands = _normalise(spec, operands, sequences)
+    data = next(operands[n] for n in cell.inputs if operands[n].shape[:-1] == sequences.shape[:-1])
+    results = run(spec, vary_together(shard_like(data, operands, spec.time_axis)))
     if return_carry:
         return jnp.squeeze(results["final_carry"], spec.time_axis), results["output"]
     return results["output"]
@@ -102,14 +105,4 @@ def _normalise(spec: Pass, operands: Arrays, sequences: Sequences) -> Arrays:
     options = {"flags": sequences.flags(), "initial_carry": sequences.start(spec.state_dtype)}
     return {name: convert(name, operand) for name, operand in operands.items()} | {
         name: operand for name, operand in options.items() if operand is not None
-    }
-
-
-def _vary_together(operands: Arrays) -> Arrays:
-    """Under `shard_map`, marks replicated operands as varying, which sums their gradients."""
-    varying = {name: jax.typeof(x).manual_axis_type.varying for name, x in operands.items()}
-    axes = frozenset().union(*varying.values())
-    return {
-        name: lax.pcast(x, tuple(axes - varying[name]), to="varying") if axes - varying[name] else x
-        for name, x in operands.items()
     }

@@ -84,7 +84,8 @@ def _sweep(
     for operand in operands.values():
         like = operand if operand.shape[-1] in (1, shape[-1]) else operand[..., : shape[-1]]
         state = state + jnp.zeros_like(like, spec.state_dtype).sum(axis)
-    state, results = lax.scan(step_once, state, per_step, length=shape[axis], reverse=reverse)
+    length = None if per_step else 1  # A symbolic length cannot be passed.
+    state, results = lax.scan(step_once, state, per_step, length=length, reverse=reverse)
     results = {name: jnp.moveaxis(value, 0, axis) for name, value in results.items()}
     return jnp.expand_dims(state, axis), results
 

@@ -80,6 +80,7 @@ class IndRNNRecurrence(RecurrentLayer):
     def _recur(self, x: Array, bias: Array | None = None, **options: Any) -> tuple[Array, Array]:
         u = self.u[...]
         if self.max_abs is not None:
+            u = u.astype(carry_dtype(u, None))  # In 16 bits, a bound near 1 could round far up.
             fixed = lax.stop_gradient(u)
             u = jnp.clip(fixed, -self.max_abs, self.max_abs) + (u - fixed)
         return indrnn(

@@ -146,7 +146,10 @@ pub struct Compiled {
 impl Program {
     /// Compiles for a compute capability such as 90. Needs no GPU, and bypasses the disk cache.
     pub fn compile(&self, architecture: u32) -> Result<Compiled, Error> {
-        Nvrtc::load(i32::MAX)?.compile(self, &self.options(architecture))
+        let (nvrtc, options) = (Nvrtc::load(i32::MAX)?, self.options(architecture));
+        let verbose = [options.clone(), vec!["--ptxas-options=-v".into()]].concat();
+        // The report displaces the assembler's errors from the log.
+        nvrtc.compile(self, &verbose).or_else(|_| nvrtc.compile(self, &options))
     }
 
     /// The machine code: from the disk cache if it is there, else freshly compiled.
@@ -158,7 +161,7 @@ impl Program {
     }
 
     fn options(&self, architecture: u32) -> Vec<String> {
-        let fixed = ["--std=c++17", "-default-device", "--ptxas-options=-v"].map(String::from);
+        let fixed = ["--std=c++17", "-default-device"].map(String::from);
         let defines = self.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
         let extra = env::var("JAX_EXT_NVRTC_FLAGS").unwrap_or_default();
         (fixed.into_iter().chain([format!("--gpu-architecture=sm_{architecture}")]))

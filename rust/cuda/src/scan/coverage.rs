@@ -18,15 +18,15 @@ const DTYPES: [(DType, DType); 6] =
 const MASKS: [Option<DType>; 6] = [None, Some(Bool), Some(F16), Some(BF16), Some(F32), Some(F64)];
 /// Rows and channels that lead to each kind of tiling.
 const SHAPES: [(usize, usize); 6] = [(1, 3), (1, 512), (8, 512), (8, 1536), (64, 512), (256, 2048)];
-const CHOICES: [usize; 9] =
-    [Cell::ALL.len(), DTYPES.len(), MASKS.len(), SHAPES.len(), 2, 2, 2, 2, 2];
+const CHOICES: [usize; 10] =
+    [Cell::ALL.len(), DTYPES.len(), MASKS.len(), SHAPES.len(), 2, 2, 2, 2, 2, 2];
 
 /// The variant that one index into each of `CHOICES` selects, if a call can lead to it.
 fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
     let (cell, (data, state), mask) = (Cell::ALL[choice[0]], DTYPES[choice[1]], MASKS[choice[2]]);
     let (rows, channels) = SHAPES[choice[3]];
-    let [backward, unrounded, mask_per_channel, has_flags, nested] =
-        [4, 5, 6, 7, 8].map(|i| choice[i] == 1);
+    let [backward, unrounded, mask_per_channel, has_flags, nested, cramped] =
+        [4, 5, 6, 7, 8, 9].map(|i| choice[i] == 1);
     if mask
         .map_or(mask_per_channel, |mask| !cell.signature().takes_mask || mask.size() > state.size())
     {
@@ -37,7 +37,11 @@ fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
     let batch_axes = if nested { 3 } else { 1 };
     let variant =
         Variant { cell, pass, data, state, saved, mask, mask_per_channel, has_flags, batch_axes };
-    let work = variant.workload(rows * channels, 4096, 1 << channels.trailing_zeros());
+    let mut work = variant.workload(rows * channels, 4096, 1 << channels.trailing_zeros());
+    if cramped {
+        // Too little for the first choice, so that the second is compiled too.
+        work.scratch_values = Tiling::choose(&work, DEVICE).board_values(&work).saturating_sub(1);
+    }
     Some((variant, Tiling::choose(&work, DEVICE)))
 }
 
@@ -49,7 +53,7 @@ pub fn covering_programs() -> &'static [Program] {
             choices.filter_map(|choice| Some((variant(&choice)?, choice))).collect();
         let (mut covered, mut programs) = (HashSet::new(), Vec::new());
         // Greedy: first the variants that bring the most new pairs.
-        for least_new in [24, 16, 10, 6, 4, 2, 1] {
+        for least_new in [32, 24, 16, 10, 6, 4, 2, 1] {
             for ((variant, tiling), choice) in &candidates {
                 let pairs = choice.iter().copied().enumerate().tuple_combinations::<(_, _)>();
                 if pairs.clone().filter(|pair| !covered.contains(pair)).count() >= least_new {

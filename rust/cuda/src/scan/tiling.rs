@@ -82,7 +82,9 @@ impl Tiling {
 
     /// A tiling that splits time across blocks, if rows are long enough and the scratch has room.
     fn split(work: &Workload) -> Option<Self> {
-        let width = work.width_for(1).min((4 / work.data_bytes).max(1));
+        // Two channels only for 16-bit data, and only while their maps fit in shared memory.
+        let pairs = work.data_bytes == 2 && work.state_bytes == 4;
+        let width = if pairs { work.widest_access.min(2) } else { 1 };
         let steps = work.steps_within(64, width, 32);
         // Blocks sit idle while they look back, so a third is worth having if slices are light.
         let light = work.data_bytes == 4 && work.steps_within(32, width, 32) >= steps;
@@ -139,6 +141,8 @@ impl Tiling {
 
 #[cfg(test)]
 mod tests {
+    use itertools::iproduct;
+
     use super::*;
 
     const H100: Device = Device { architecture: 90, multiprocessors: 132 };
@@ -179,6 +183,30 @@ mod tests {
     fn steps_that_do_not_compose_stay_serial() {
         let work = Workload { map_size: None, ..scan(512, 65536) };
         assert_eq!(Tiling::choose(&work, H100).engine, Engine::Serial);
+    }
+
+    #[test]
+    fn shared_memory_stays_within_what_every_gpu_has() {
+        let dtypes = [(2, 4), (4, 4), (2, 8), (4, 8), (8, 8)];
+        let sizes = (0..20).map(|power| 33 << power);
+        for ((data_bytes, state_bytes), sequences, scratch) in iproduct!(dtypes, sizes, 0..200) {
+            let (map_size, scratch_values) = (Some(4), scratch * sequences);
+            let work = Workload {
+                data_bytes,
+                state_bytes,
+                map_size,
+                scratch_values,
+                ..scan(sequences, 2048)
+            };
+            let tiling = Tiling::choose(&work, H100);
+            // For each thread and channel: a start, a share, and a map in each set of maps.
+            let maps = if tiling.engine == Engine::Split { 2 } else { 1 };
+            let values = (1 + 4 * maps).max(2 + 2 * maps);
+            assert!(
+                values * state_bytes * tiling.width * tiling.max_warps * 32 < 47 << 10,
+                "{tiling:?}"
+            );
+        }
     }
 
     #[test]
