@@ -42,6 +42,7 @@ def _encoding_of(path: Path, contents: bytes) -> str:
         with contextlib.suppress(UnicodeDecodeError):
             codecs.getincrementaldecoder("utf-8")().decode(contents)
             return "utf-8"
+    contents = contents.replace(b"\r", b"\n")  # or the detector leans to old Mac encodings
     encoding = chardet.detect(contents, max_bytes=len(contents), prefer_superset=True)["encoding"]
     if encoding is None:
         raise TextError(f"{path} does not look like text. If it is, pass --encoding")
