@@ -30,7 +30,7 @@ def tolerance(case: Case) -> float:
 
 def _measure(contender: Contender, case: Case, inputs: list[Inputs], expected: Any) -> Row:
     """Checks a contender's results, then times it."""
-    sets = list(map(contender.prepare, inputs))
+    sets = jax.block_until_ready(list(map(contender.prepare, inputs)))
     results = contender.restore(contender.both(*sets[0]))
     for index, pair in enumerate(zip(results, expected, strict=True)):
         if not (error := relative_error(*pair)) <= tolerance(case):
@@ -49,6 +49,7 @@ def pass_time(inputs: list[Inputs]) -> float:
 def run(case: Case, wants: PeerFilter) -> Row:
     inputs = case.input_sets()
     expected = of_jax(case.function("xla")).both(*inputs[0])
+    jax.block_until_ready((inputs, expected))
     row: Row = {"shape": case.shape, "floor_us": case.passes * pass_time(inputs)}
     row |= _measure(of_jax(case.function()), case, inputs, expected)
     row["times_floor"] = row["both_us"] / row["floor_us"]

@@ -16,6 +16,7 @@ import jax
 import jax_ext
 import model_rows
 import op_rows
+import timing
 from cases import all_cases
 from op_rows import PeerFilter, Row
 
@@ -77,4 +78,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    timing.keep_freed_memory()
     main()

@@ -1,5 +1,6 @@
 """Times functions by the method of docs/performance.md. All times are in microseconds."""
 
+import ctypes
 import importlib
 import itertools
 import math
@@ -20,6 +21,15 @@ Arguments = tuple[Any, ...]
 
 def copies_needed(bytes_per_copy: int) -> int:
     return math.floor(ROTATION_BYTES / bytes_per_copy) + 1
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning memory to the kernel, whose page faults would swamp CPU times."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            mallopt(option, value)
 
 
 class _Rotation:

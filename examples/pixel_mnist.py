@@ -167,6 +167,8 @@ def save_plot(reports: list[Report], title: str, path: Path) -> None:
     accuracy.plot(steps, [100 * report.accuracy for report in reports], marker=".")
     accuracy.set(xlabel="step", ylabel="held-out accuracy (%)", ylim=(0, 100))
     accuracy.grid(axis="y")
+    for axes in (loss, accuracy):
+        axes.locator_params(axis="x", nbins=5)
     figure.savefig(path, dpi=120)
 
 

@@ -1,0 +1,32 @@
+"""The examples in the docs and the docstrings run."""
+
+import doctest
+import re
+from pathlib import Path
+
+import jax.numpy as jnp
+import pytest
+
+import jax_ext
+
+ROOT = Path(__file__).parents[1]
+BLOCKS = [
+    pytest.param(block, id=page.name)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+]
+
+
+@pytest.mark.usefixtures("standard_promotion")
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_code_block_runs(block):
+    exec(block, {})
+
+
+@pytest.mark.parametrize("name", jax_ext.__all__)
+def test_a_docstrings_example_holds(name):
+    function = getattr(jax_ext, name)
+    (example,) = doctest.DocTestFinder().find(function, globs={"jnp": jnp, name: function})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted
+    assert not failed
