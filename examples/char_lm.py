@@ -217,7 +217,9 @@ def main(argv: list[str] | None = None) -> tuple[float, float]:
     prompt = arguments.prompt or text[cut:][:40]
     key = jax.random.key(arguments.seed)
     sampled = sample(frozen, jnp.array([codes[c] for c in prompt]), key, arguments.sample)
-    print(f"\n{prompt}{''.join(alphabet[code] for code in sampled.tolist())}")
+    passage = prompt + "".join(alphabet[code] for code in sampled.tolist())
+    encoding = sys.stdout.encoding  # which may lack some of the text's characters
+    print("\n" + passage.encode(encoding, "replace").decode(encoding))
     return bits, baseline
 
 

@@ -1,6 +1,6 @@
 """Classifies MNIST digits read one pixel at a time, with the recipe of the IndRNN paper.
 
-On a GPU: 6 layers of 128 over all 784 pixels. On a CPU: a smaller model over 14×14 pixels.
+On a GPU: 6 layers of 128 over all 784 pixels. On a CPU: a smaller model over 14 by 14 pixels.
 """
 
 import argparse

@@ -159,6 +159,13 @@ def test_the_stored_state_keeps_its_names_and_shapes(window, rows):
     }
 
 
+def test_a_stacks_layers_can_be_replaced():
+    stack = make(QRNN, num_layers=2)
+    stack.layers[1] = QRNNLayer(5, 7, window=3, output_gate=False, rngs=nnx.Rngs(1))
+    outputs = stack(X, initial_carry=stack.initialize_carry((4, 3)))
+    np.testing.assert_array_equal(outputs, stack.layers[1](stack.layers[0](X)))
+
+
 def test_dropout_acts_between_layers_only():
     for num_layers, changes in ((1, False), (2, True)):
         stack = make(QRNN, num_layers=num_layers, dropout=0.5)
