@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests that reach every engine under compute-sanitizer: with the tools that are named, or
-# with all four. Needs a GPU.
+# with all four. $ONLY narrows the tests, as a pytest -k expression. Needs a GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
