@@ -40,6 +40,7 @@ def _scratch_size(spec: Pass, shape: Shape) -> int:
     device. Plans fit the room that they get.
     """
     shares = sum(map(spec.is_param_gradient, spec.results))
+    # 6 / 124 is just under 5%, and leaves tiles of 128 steps some slack for the header.
     values_per_tile = 6 * spec.data_dtype.itemsize // spec.state_dtype.itemsize
     tile_values = shape[spec.time_axis] // 124 * values_per_tile
     sequences = math.prod(spec.result_shape("final_carry", shape))
