@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 import timing
+from cases import Case
 
 
 def _unchanged(arrays: Any) -> Any:
@@ -26,6 +28,9 @@ class Contender:
     clock: Callable[..., float] = timing.device_time
     prepare: Callable[[Any], Any] = _unchanged
     restore: Callable[[Any], Any] = _unchanged
+
+
+Peers = dict[str, Callable[[Case], Iterator[Contender]]]
 
 
 class Skipped(Exception):
@@ -51,6 +56,16 @@ def of_jax(op: Callable[..., Array], **fields: Any) -> Contender:
         return output, *pull_back(cotangent)
 
     return Contender(jax.jit(forward), jax.jit(both), **fields)
+
+
+def to_torch(operands: tuple[Array, ...], cotangent: Array) -> tuple[Any, Any]:
+    torch = gpu_module("torch")
+    *leaves, d_output = map(torch.from_dlpack, jax.block_until_ready((*operands, cotangent)))
+    return [leaf.requires_grad_() for leaf in leaves], d_output
+
+
+def from_torch(tensors: Any) -> list[Array]:
+    return [jnp.from_dlpack(tensor.contiguous()) for tensor in tensors]
 
 
 def of_torch(op: Callable[..., Any], **fields: Any) -> Contender:

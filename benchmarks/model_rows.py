@@ -11,9 +11,10 @@ import numpy as np
 from flax import nnx
 
 import timing
+from cases import Row
 from contender import gpu_module, of_jax, of_torch
 from jax_ext.nnx import QRNNLayer
-from op_rows import PeerFilter, Row, run_peers
+from op_rows import PeerFilter, run_peers
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import pixel_mnist

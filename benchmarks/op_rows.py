@@ -9,11 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 import timing
-from cases import SERIAL_NANOSECONDS_A_STEP, SHAPES, Case, Inputs
-from contender import Contender, Skipped, of_jax
-from peers import peers_of
+from cases import Case, Inputs, Row
+from contender import Contender, Peers, Skipped, of_jax
 
-Row = dict[str, Any]
 PeerFilter = Callable[[str], bool]
 
 
@@ -23,17 +21,12 @@ def relative_error(actual: Array, expected: Array) -> Array:
     return jnp.linalg.norm(actual - expected) / jnp.linalg.norm(expected)
 
 
-def tolerance(case: Case) -> float:
-    # Among millions of steps, a few land within rounding of ReLU's kink, and their gradients flip.
-    return 3e-2 if case.dtype == "bfloat16" else 3e-3 if case.op == "indrnn_relu" else 1e-4
-
-
 def _measure(contender: Contender, case: Case, inputs: list[Inputs], expected: Any) -> Row:
     """Checks a contender's results, then times it."""
     sets = jax.block_until_ready(list(map(contender.prepare, inputs)))
     results = contender.restore(contender.both(*sets[0]))
     for index, pair in enumerate(zip(results, expected, strict=True)):
-        if not (error := relative_error(*pair)) <= tolerance(case):
+        if not (error := relative_error(*pair)) <= case.tolerance:
             raise AssertionError(f"{case.name}: result {index} is off by {error:.2g}")
     return {
         "forward_us": contender.clock(contender.forward, sets),
@@ -46,27 +39,22 @@ def pass_time(inputs: list[Inputs]) -> float:
     return timing.device_time(jax.jit(lambda x: x + 1), [(each.cotangent,) for each in inputs]) / 2
 
 
-def run(case: Case, wants: PeerFilter) -> Row:
+def run(case: Case, peers: Peers, wants: PeerFilter) -> Row:
     inputs = case.input_sets()
     expected = of_jax(case.function("xla")).both(*inputs[0])
     jax.block_until_ready((inputs, expected))
     row: Row = {"shape": case.shape, "floor_us": case.passes * pass_time(inputs)}
     row |= _measure(of_jax(case.function()), case, inputs, expected)
     row["times_floor"] = row["both_us"] / row["floor_us"]
-    if (target := case.target(jax.default_backend())) is not None:
-        row |= {"target": f"{target:.2f}× floor", "met": row["times_floor"] <= target}
-    else:
-        step = 1e3 * row["forward_us"] / SHAPES[case.shape_name][1]
-        row["target"] = f"{step:.1f} of {SERIAL_NANOSECONDS_A_STEP} ns a step"
-        row["met"] = step <= SERIAL_NANOSECONDS_A_STEP
+    if (other := case.baseline) is not None:
+        row["baseline_us"] = timing.device_time(of_jax(other.function()).both, other.input_sets())
 
     def best(settings: Callable[[Case], Iterable[Contender]]) -> Row:
         times = [_measure(contender, case, inputs, expected) for contender in settings(case)]
         return {key: min(each[key] for each in times) for key in times[0]}
 
-    peers = peers_of(case.op) if case.is_plain else {}
     row["peers"] = run_peers({name: functools.partial(best, x) for name, x in peers.items()}, wants)
-    return row
+    return row | case.verdict(row)
 
 
 def run_peers(peers: dict[str, Callable[[], Row]], wants: PeerFilter) -> dict[str, Row]:

@@ -13,20 +13,32 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
+import conv_cases
+import conv_peers
 import jax_ext
 import model_rows
 import op_rows
+import scan_cases
+import scan_peers
 import timing
-from cases import all_cases
-from op_rows import PeerFilter, Row
+from cases import Case, Row
+from contender import Peers
+from op_rows import PeerFilter
 
 COLUMNS = "{:38} {:>8} {:>8} {:>8} {:>7}  {:27} {}"
 
 
-def all_rows() -> dict[str, Callable[[PeerFilter], Row]]:
+def all_cases() -> dict[Case, Peers]:
+    families = (scan_cases, scan_peers), (conv_cases, conv_peers)
     platform = jax.default_backend()
-    rows = {case.name: functools.partial(op_rows.run, case) for case in all_cases(platform)}
-    if platform == "cpu":
+    return {
+        case: peers.peers_of(case) for own, peers in families for case in own.all_cases(platform)
+    }
+
+
+def all_rows() -> dict[str, Callable[[PeerFilter], Row]]:
+    rows = {case.name: functools.partial(op_rows.run, case, x) for case, x in all_cases().items()}
+    if jax.default_backend() == "cpu":
         return {**rows}
     for name, shape in model_rows.LAYER_SHAPES.items():
         rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape)

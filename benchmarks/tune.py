@@ -1,18 +1,17 @@
-"""Times many GPU tilings of each pass, to inform rust/cuda/src/scan/tiling.rs.
+"""Times many GPU tilings of each pass, to inform the plans in rust/cuda.
 
 It needs a build with the `tuning` feature, which reads a tiling from $JAX_EXT_TILING:
 `maturin develop --release --features tuning`.
 """
 
 import argparse
-import dataclasses
 import functools
 import itertools
 import json
 import multiprocessing
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # A captured graph would keep replaying the first tiling.
@@ -20,48 +19,13 @@ os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
 
 import jax
 
-import cases
 import op_rows
+import run
+import tilings
 import timing
 from cases import Case, Inputs
 from contender import of_jax
-
-cases.SHAPES |= {"few": (4, 2048, 256), "mid": (32, 512, 1024), "compile": (1, 8192, 8)}
-SERIAL, PARALLEL, SPLIT = range(3)
-
-
-class Tiling(NamedTuple):
-    engine: int
-    width: int
-    steps: int
-    max_warps: int
-    resident_warps: int
-    prefetch: int
-
-
-def candidates(case: Case, backward: bool, engines: list[int]) -> list[Tiling]:
-    """The tilings whose operands take a sensible share of a thread's registers."""
-    inputs = {"linear_scan": (2, 1), "forget_mult": (2, 2), "qrnn_pool": (3, 3)}.get(
-        case.op, (1, 0)
-    )
-    loads = inputs[backward] + 2 * backward + bool(case.option)
-
-    def sensible(t: Tiling) -> bool:
-        words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
-        share = loads * words * t.steps * (1 + t.prefetch) * t.resident_warps / 2048
-        if not 0.12 <= share <= 0.63 or case.shape[-1] % t.width or t.resident_warps % t.max_warps:
-            return False
-        if t.engine == SERIAL:
-            return t.max_warps <= 8 and t.resident_warps == 16 and not t.prefetch
-        composes = backward or case.op != "indrnn_tanh"
-        if not composes or t.max_warps < 8 or t.width * t.max_warps > 32:
-            return False
-        return t.resident_warps == 16 if t.engine == PARALLEL else not t.prefetch
-
-    grid = itertools.product(
-        engines, (1, 2, 4), (4, 8, 16, 32), (2, 4, 8, 16), (16, 24, 32), (0, 1)
-    )
-    return list(filter(sensible, itertools.starmap(Tiling, grid)))
+from tilings import Numbers
 
 
 def pass_of(case: Case, backward: bool, inputs: list[Inputs]) -> tuple[Any, list[Any]]:
@@ -78,7 +42,7 @@ def pass_of(case: Case, backward: bool, inputs: list[Inputs]) -> tuple[Any, list
     return jax.jit(lambda pull_back, cotangent: pull_back(cotangent)), sets
 
 
-def run_with(tiling: Tiling, function: Any, arguments: Any) -> Any:
+def run_with(tiling: Numbers, function: Any, arguments: Any) -> Any:
     """The first result, or `None` if the tiling needs more scratch than the call has."""
     os.environ["JAX_EXT_TILING"] = ",".join(map(str, tiling))
     try:
@@ -89,53 +53,52 @@ def run_with(tiling: Tiling, function: Any, arguments: Any) -> Any:
         return None
 
 
-@functools.cache
-def _small_pass(case: Case, backward: bool) -> tuple[Any, list[Any]]:
+@functools.lru_cache(1)
+def _one_pass(case: Case, backward: bool) -> tuple[Any, list[Any]]:
     return pass_of(case, backward, [case.inputs(0)])
 
 
-def fill_cache(case: Case, backward: bool, tiling: Tiling) -> None:
-    function, sets = _small_pass(case, backward)
+def fill_cache(case: Case, backward: bool, tiling: Numbers) -> None:
+    function, sets = _one_pass(case, backward)
     run_with(tiling, function, sets[0])
 
 
-def sweep(case: Case, backward: bool, engines: list[int]) -> list[tuple[float, Tiling]]:
+def sweep(case: Case, backward: bool) -> list[tuple[float, Numbers]]:
     function, sets = pass_of(case, backward, case.input_sets())
     expected = jax.block_until_ready(jax.tree.leaves(function(*sets[0]))[0])
     print(f"{case.name} {backward=}: planned {timing.device_time(function, sets):.1f} µs", end="")
     times = []
-    for tiling in candidates(case, backward, engines):
-        if (result := run_with(tiling, function, sets[0])) is not None:
-            assert op_rows.relative_error(result, expected) <= op_rows.tolerance(case), tiling
-            times.append((timing.device_time(function, sets), tiling))
-    print(
-        "".join(f", {time:.1f} {tuple(tiling)}" for time, tiling in sorted(times)[:2]), flush=True
-    )
+    for compiled, launches in tilings.plans(case, backward).items():
+        for tiling in ((*compiled, *launch) for launch in launches):
+            if (result := run_with(tiling, function, sets[0])) is not None:
+                assert op_rows.relative_error(result, expected) <= case.tolerance, tiling
+                times.append((timing.device_time(function, sets), tiling))
+    print("".join(f", {time:.1f} {tiling}" for time, tiling in sorted(times)[:2]), flush=True)
     return sorted(times)
 
 
 def main() -> None:
+    known = {case.name: case for case in run.all_cases()}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+", help="names as in run.py, such as linear_scan/long")
+    parser.add_argument("rows", nargs="+", help="as in run.py, such as linear_scan/long/float32")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
     arguments = parser.parse_args()
 
-    def engines(case: Case) -> list[int]:
-        return {"long": [SPLIT], "words": [SERIAL]}.get(case.shape_name, [SERIAL, PARALLEL, SPLIT])
-
-    passes = list(
-        itertools.product((Case(*row.split("/")) for row in arguments.rows), (False, True))
-    )
-    kernels = dict.fromkeys(
-        (dataclasses.replace(case, shape_name="compile"), backward, tiling)
+    # The dtype may be left out.
+    names = [row if row in known else f"{row}/float32" for row in arguments.rows]
+    if unknown := set(names) - set(known):
+        parser.error(f"rows must be among {list(known)}, got {sorted(unknown)}")
+    passes = list(itertools.product((known[name] for name in names), (False, True)))
+    kernels = [
+        (case, backward, (*compiled, *launches[0]))
         for case, backward in passes
-        for tiling in candidates(case, backward, engines(case))
-    )
+        for compiled, launches in tilings.plans(case, backward).items()
+    ]
     with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.starmap(fill_cache, kernels, chunksize=4)
+        pool.starmap(fill_cache, kernels)
     results = {}
     for case, backward in passes:
-        results[f"{case.name} {backward=}"] = sweep(case, backward, engines(case))
+        results[f"{case.name} {backward=}"] = sweep(case, backward)
         arguments.json.write_text(json.dumps(results))
 
 

@@ -5,6 +5,7 @@ Flax layers are in `jax_ext.nnx`.
 
 from importlib import metadata as _metadata
 
+from jax_ext._convolutions import causal_conv, row_conv
 from jax_ext._forget_mult import forget_mult
 from jax_ext._indrnn import indrnn
 from jax_ext._linear_scan import linear_scan
@@ -12,7 +13,15 @@ from jax_ext._qrnn import qrnn_pool
 from jax_ext._registration import register_targets as _register_targets
 from jax_ext._segments import segment_ids_from_offsets
 
-__all__ = ["forget_mult", "indrnn", "linear_scan", "qrnn_pool", "segment_ids_from_offsets"]
+__all__ = [
+    "causal_conv",
+    "forget_mult",
+    "indrnn",
+    "linear_scan",
+    "qrnn_pool",
+    "row_conv",
+    "segment_ids_from_offsets",
+]
 __version__ = _metadata.version("jax_ext")
 
 _register_targets()

@@ -127,10 +127,12 @@ def probability(name: str, value: Any) -> float:
     return chance
 
 
-def size(name: str, value: Any, least: int = 0) -> int:
+def size(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
     if not jax.export.is_symbolic_dim(value):
         if isinstance(value, bool) or not isinstance(value, int | np.integer):
             raise TypeError(f"{name} must be a static integer, got {value!r}")
         if value < least:
             raise ValueError(f"{name} must be at least {least}, got {value}")
+        if value > most:
+            raise ValueError(f"{name} must be at most {most}, got {value}")
     return value

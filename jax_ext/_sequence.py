@@ -54,6 +54,8 @@ class Sequences:
     shape: Shape = dataclasses.field(metadata={"static": True})
     time_axis: int = dataclasses.field(metadata={"static": True})
     reverse: bool = dataclasses.field(metadata={"static": True})
+    carried_steps: int | None = dataclasses.field(metadata={"static": True})
+    """How many inputs the carry holds, or `None` if it is a state."""
 
     @classmethod
     def checked(
@@ -68,6 +70,7 @@ class Sequences:
         reverse: bool = False,
         time_major: bool = False,
         blocks: int = 1,
+        carried_steps: int | None = None,
     ) -> "Sequences":
         """Checks a user's options against the `shape` of the data called `name`.
 
@@ -90,7 +93,9 @@ class Sequences:
 
         if initial_carry is not None:
             initial_carry = _checks.real_array("initial_carry", initial_carry)
-            _checks.broadcasts("initial_carry", initial_carry, (*batch, shape[-1]), "[..., D]")
+            slots, meaning = _slots(carried_steps), "D" if carried_steps is None else "W - 1, D"
+            carry_shape = (*batch, *slots, shape[-1])
+            _checks.broadcasts("initial_carry", initial_carry, carry_shape, f"[..., {meaning}]")
         if reset_carry is not None:
             reset_carry = per_row("reset_carry", _checks.bool_array("reset_carry", reset_carry))
         if seq_lengths is not None:
@@ -100,18 +105,23 @@ class Sequences:
             segment_ids = _checks.integer_array("segment_ids", segment_ids)
             _checks.shape("segment_ids", segment_ids, shape[:-1], f"{name} without its last axis")
         reverse = _checks.flag("reverse", reverse)
-        return cls(initial_carry, reset_carry, seq_lengths, segment_ids, shape, time_axis, reverse)
+        options = initial_carry, reset_carry, seq_lengths, segment_ids
+        return cls(*options, shape, time_axis, reverse, carried_steps)
 
     @property
     def carry_shape(self) -> Shape:
-        return self.shape[: self.time_axis] + self.shape[self.time_axis + 1 :]
+        *batch, channels = self.shape[: self.time_axis] + self.shape[self.time_axis + 1 :]
+        return (*batch, *_slots(self.carried_steps), channels)
 
     def start(self, dtype: np.dtype) -> Array | None:
-        """The state before each row's first valid step, or `None` for nothing."""
+        """What comes before each row's first valid step, or `None` for nothing."""
         if self.initial_carry is None:
             return None
         carry = jnp.broadcast_to(self.initial_carry.astype(dtype), self.carry_shape)
-        carry = jnp.expand_dims(carry, self.time_axis)
+        if self.carried_steps is None:
+            carry = jnp.expand_dims(carry, self.time_axis)
+        else:
+            carry = jnp.moveaxis(carry, -2, self.time_axis)
         if self.reset_carry is None:
             return carry
         return jnp.where(self._per_row(self.reset_carry), 0, carry)
@@ -140,20 +150,19 @@ class Sequences:
         if self.initial_carry is not None:
             first = ~continues  # Lengths alone leave one segment, which saves a search.
             if self.segment_ids is not None:
-                first = self._positions() == self._first_position(valid, self.reverse)
+                first = self._turns() == self.first_valid_step()
             flags = jnp.where(first, np.uint8(StepFlag.FROM_CARRY), flags)
         return jnp.where(valid, flags, np.uint8(StepFlag.PADDING))
 
-    def last_valid_step(self, values: Array, otherwise: Array) -> Array:
-        """Each row's last valid step in the order of consumption, or `otherwise` if it has none."""
-        valid, steps, axis = self.valid(), self.shape[self.time_axis], self.time_axis
-        if steps == 0:
-            return otherwise
-        if valid is None:
-            return lax.index_in_dim(values, 0 if self.reverse else steps - 1, axis)
-        position = self._first_position(valid, not self.reverse)
-        last = jnp.take_along_axis(values, position, axis, mode="clip")
-        return jnp.where(valid.any(axis, keepdims=True), last, otherwise)
+    def first_valid_step(self) -> Array:
+        """How many steps each row consumes before its first valid one: all, if it has none."""
+        valid, steps = self.valid(), self.shape[self.time_axis]
+        turns = self._turns() if valid is None else jnp.where(valid, self._turns(), steps)
+        return turns.min(self.time_axis, keepdims=True)
+
+    def turn_of(self, position: Array) -> Array:
+        """From a position to its index in the order of consumption, or the other way."""
+        return self.shape[self.time_axis] - 1 - position if self.reverse else position
 
     def flip_valid_steps(self, values: Array) -> Array:
         """Reverses each row as far as its length, and leaves the padding where it is."""
@@ -167,22 +176,27 @@ class Sequences:
     def _lengths(self, seq_lengths: Array) -> Array:
         return self._per_row(as_positions(seq_lengths))
 
-    def _first_position(self, valid: Array, reverse: bool) -> Array:
-        """Where a walk meets its first valid step. Out of range in a row that has none."""
-        if reverse:
-            return jnp.where(valid, self._positions(), -1).max(self.time_axis, keepdims=True)
-        steps = self.shape[self.time_axis]
-        return jnp.where(valid, self._positions(), steps).min(self.time_axis, keepdims=True)
-
     def _positions(self) -> Array:
-        shape = [1] * len(self.shape)
-        shape[self.time_axis] = self.shape[self.time_axis]
-        return lax.broadcasted_iota(jax.dtypes.canonicalize_dtype(np.int64), shape, self.time_axis)
+        return positions_along(self.shape, self.time_axis)
+
+    def _turns(self) -> Array:
+        """Each step's index in the order of consumption."""
+        return self.turn_of(self._positions())
 
     def _per_row(self, values: Array) -> Array:
         if values.ndim == 0:
             return with_rank(values, len(self.shape))
         return jnp.expand_dims(values, (self.time_axis, -1))
+
+
+def _slots(carried_steps: int | None) -> Shape:
+    return () if carried_steps is None else (carried_steps,)
+
+
+def positions_along(shape: Shape, axis: int) -> Array:
+    """The indices along one axis of `shape`, with size 1 on the others."""
+    sizes = [size if other == axis else 1 for other, size in enumerate(shape)]
+    return lax.broadcasted_iota(jax.dtypes.canonicalize_dtype(np.int64), sizes, axis)
 
 
 def with_rank(values: Array, rank: int) -> Array:

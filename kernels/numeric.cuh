@@ -6,6 +6,12 @@ using u8 = unsigned char;
 
 constexpr int kWarpSize = 32;
 
+// Unrolls `body(0) ... body(kCount - 1)`, so that arrays which it indexes can live in registers.
+template <int kCount, class Body> __device__ __forceinline__ void each(Body body) {
+#pragma unroll
+  for (int index = 0; index != kCount; ++index) body(index);
+}
+
 // NVRTC's wheel has no cuda_fp16.h or cuda_bf16.h.
 struct Float16 { unsigned short bits; };
 struct BFloat16 { unsigned short bits; };

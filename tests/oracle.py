@@ -1,4 +1,4 @@
-"""A float64 NumPy loop over any cell, and its backward pass. It shares no code with jax_ext."""
+"""Float64 NumPy loops for the sequence ops and their gradients. They share no code with jax_ext."""
 
 import functools
 
@@ -7,8 +7,26 @@ import numpy as np
 import oracle_cells
 
 
-class Loop:
-    """One run of the op called `op`. Its arrays have time first, in the order of consumption."""
+class Walk:
+    """A subclass has the call's `options`, and the output's `shape`."""
+
+    def by_time(self, array):
+        """A view with time first, in the order of consumption."""
+        array = array if self.options.get("time_major") else np.moveaxis(array, -2, 0)
+        return array[::-1] if self.options.get("reverse") else array
+
+    def _segment_ids(self):
+        ids = np.broadcast_to(self.options.get("segment_ids", 0), self.shape[:-1]).astype(np.int64)
+        if "seq_lengths" in self.options:
+            for t, row in enumerate(
+                np.moveaxis(ids[..., None], 0 if self.options.get("time_major") else -2, 0)
+            ):
+                row[t >= np.broadcast_to(self.options["seq_lengths"], row.shape[:-1])] = -1
+        return self.by_time(ids[..., None])
+
+
+class Loop(Walk):
+    """One run of the recurrence called `op`."""
 
     @np.errstate(all="ignore")
     def __init__(self, op, operands, options):
@@ -40,19 +58,6 @@ class Loop:
             started, last_id = started | valid, ids[t]
         self.carry = h
 
-    def by_time(self, array):
-        array = array if self.options.get("time_major") else np.moveaxis(array, -2, 0)
-        return array[::-1] if self.options.get("reverse") else array
-
-    def _segment_ids(self):
-        ids = np.broadcast_to(self.options.get("segment_ids", 0), self.shape[:-1]).astype(np.int64)
-        if "seq_lengths" in self.options:
-            for t, row in enumerate(
-                np.moveaxis(ids[..., None], 0 if self.options.get("time_major") else -2, 0)
-            ):
-                row[t >= np.broadcast_to(self.options["seq_lengths"], row.shape[:-1])] = -1
-        return self.by_time(ids[..., None])
-
     def pre_activations(self):
         z = np.zeros(self.shape)
         for row, (values, previous, *_) in zip(self.by_time(z), self.steps, strict=True):
@@ -74,10 +79,56 @@ class Loop:
         if "gates" in self.operands:
             gradients = {"gates": np.concatenate(list(gradients.values()), -1)}
         gradients["initial_carry"] = np.where(self.reset, 0, d_h)
-        summed = {
-            f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in self.operands.items()
-        }
-        return {"output": self.output, "carry": self.carry} | summed
+        return {"output": self.output, "carry": self.carry} | _summed(gradients, self.operands)
+
+
+class ShiftRegister(Walk):
+    """One run of `causal_conv`."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, operands, options):
+        self.operands, self.options = operands, options
+        arrays = {name: np.asarray(value, np.float64) for name, value in operands.items()}
+        x, self.w, self.shape = arrays["x"], arrays["w"], arrays["x"].shape
+        ids = self._segment_ids()[..., None]
+        self.reset = np.asarray(options.get("reset_carry", False))[..., None, None]
+        start = np.where(self.reset, 0, arrays.get("initial_carry", 0.0))
+        register = np.broadcast_to(start, (*ids.shape[1:-2], *self.w[1:].shape))
+        self.steps, self.output, started, last_id = [], np.zeros(self.shape), False, -1
+        for t, newest in enumerate(self.by_time(x)):
+            valid = ids[t] >= 0
+            fresh = valid & started & (ids[t] != last_id)
+            window = np.concatenate([np.where(fresh, 0, register), newest[..., None, :]], -2)
+            z, slope = (window * self.w).sum(-2) + arrays.get("bias", 0), 1
+            if options.get("activation") == "silu":
+                gate = 1 / (1 + np.exp(-z))
+                z, slope = z * gate, gate + z * gate * (1 - gate)
+            self.by_time(self.output)[t] = np.where(valid[..., 0], z, 0)
+            register = np.where(valid, window[..., 1:, :], register)
+            self.steps.append((window, slope, valid, fresh))
+            started, last_id = started | valid, ids[t]
+        self.carry = register
+
+    @np.errstate(all="ignore")
+    def results(self, cotangents):
+        d_output = self.by_time(np.asarray(cotangents["output"], np.float64))
+        d_register = np.asarray(cotangents["carry"], np.float64)
+        d_x, d_w, d_bias = np.zeros(self.shape), np.zeros(self.w.shape), np.zeros(self.shape[-1])
+        for t, (window, slope, valid, fresh) in reversed(list(enumerate(self.steps))):
+            d_z = np.where(valid, (d_output[t] * slope)[..., None, :], 0)
+            d_window = d_z * self.w
+            d_window[..., 1:, :] += d_register
+            self.by_time(d_x)[t] = np.where(valid, d_window, 0)[..., -1, :]
+            d_w += _sum_to(np.where(valid, d_z * window, 0), d_w.shape)
+            d_bias += _sum_to(d_z, d_bias.shape)
+            d_register = np.where(valid, np.where(fresh, 0, d_window[..., :-1, :]), d_register)
+        d_start = np.where(self.reset, 0, d_register)
+        gradients = {"x": d_x, "w": d_w, "bias": d_bias, "initial_carry": d_start}
+        return {"output": self.output, "carry": self.carry} | _summed(gradients, self.operands)
+
+
+def _summed(gradients, operands):
+    return {f"d_{name}": _sum_to(gradients[name], x.shape) for name, x in operands.items()}
 
 
 def _sum_to(array, shape):

@@ -19,7 +19,7 @@ TOLERANCES = {
     "float16": (1e-2, 3e-2),
 }
 STATIC_OPTIONS = ("activation", "output_gate", "reverse", "time_major", "grad_clip")
-# Each cell's op, the options that select it, and the operand that has the output's steps.
+# Each cell's or filter's op, the options that select it, and the operand that has its steps.
 CELLS = {
     "relu": ("indrnn", {"activation": "relu"}, "x"),
     "tanh": ("indrnn", {"activation": "tanh"}, "x"),
@@ -28,6 +28,8 @@ CELLS = {
     "forget": ("forget_mult", {}, "x"),
     "fo_pool": ("qrnn_pool", {"output_gate": True}, "gates"),
     "f_pool": ("qrnn_pool", {"output_gate": False}, "gates"),
+    "conv": ("causal_conv", {}, "x"),
+    "silu_conv": ("causal_conv", {"activation": "silu"}, "x"),
 }
 MASKED_CELLS = ("relu", "tanh", "fo_pool", "f_pool")
 
@@ -86,7 +88,11 @@ class Problem:
     def per_step(self):
         """The names of the operands that have a time axis."""
         rank = self.operands[self.data_name].ndim
-        return [name for name, x in self.operands.items() if x.ndim == rank]
+        return [
+            name
+            for name, x in self.operands.items()
+            if x.ndim == rank and name not in ("w", "initial_carry")
+        ]
 
     def run(self, implementation):
         static = {k: v for k, v in self.options.items() if k in STATIC_OPTIONS}
@@ -95,6 +101,8 @@ class Problem:
         return jax.device_get(_run(self.op, static, self.operands, traced, self.cotangents))
 
     def expected(self):
+        if self.op_name == "causal_conv":
+            return oracle.ShiftRegister(self.operands, self.options).results(self.cotangents)
         return oracle.Loop(self.op_name, self.operands, self.options).results(self.cotangents)
 
     def check(self, implementation):
@@ -115,14 +123,18 @@ def random_ids(rng, batch, steps):
     return np.take_along_axis(choices, np.cumsum(changes, -1), -1).astype(np.int32)
 
 
-def _draw_operands(rng, cell, shape, dtype, state, uses):
+def _draw_operands(rng, cell, shape, dtype, state, uses, taps):
     def normal(blocks=1):
         return rng.normal(size=(*shape[:-1], blocks * shape[-1])).astype(dtype)
 
     weights = rng.uniform(-0.98, 0.98, shape[-1]).astype(state)
+    takes_bias = cell in ("relu", "tanh", "conv", "silu_conv") and "bias" in uses
+    bias = {"bias": rng.normal(size=shape[-1]).astype(state) / 4} if takes_bias else {}
     match cell:
+        case "conv" | "silu_conv":
+            w = rng.normal(size=(taps, shape[-1])) / np.sqrt(taps)
+            return {"x": normal(), "w": w.astype(state)} | bias
         case "relu" | "tanh":
-            bias = {"bias": rng.normal(size=shape[-1]).astype(state) / 4} if "bias" in uses else {}
             return {"x": normal(), "u": weights} | bias
         case "linear":
             return {"a": rng.uniform(-1.2, 1.2, shape).astype(dtype), "b": normal()}
@@ -134,18 +146,20 @@ def _draw_operands(rng, cell, shape, dtype, state, uses):
 
 
 def problem(
-    cell, batch, steps, channels, *, dtype="float32", mask=None, uses=(), seed=0, **options
+    cell, batch, steps, channels, *, dtype="float32", mask=None, uses=(), taps=3, seed=0, **options
 ):
     """`uses` names the optional operands to draw, and `mask` a kind of zoneout mask."""
     rng = np.random.default_rng(seed)
     dtype, state = jnp.dtype(dtype), np.dtype(np.float64 if dtype == "float64" else np.float32)
     time_major = options.get("time_major", False)
     shape = (steps, *batch, channels) if time_major else (*batch, steps, channels)
-    carry_shape = (*batch, channels)
+    is_conv = cell.endswith("conv")
+    carry_shape = (*batch, taps - 1, channels) if is_conv else (*batch, channels)
+    carry_dtype = dtype if is_conv else state
 
-    operands = _draw_operands(rng, cell, shape, dtype, state, uses)
+    operands = _draw_operands(rng, cell, shape, dtype, state, uses, taps)
     if "initial_carry" in uses:
-        operands["initial_carry"] = rng.normal(size=carry_shape).astype(state)
+        operands["initial_carry"] = rng.normal(size=carry_shape).astype(carry_dtype)
     if "reset_carry" in uses:
         options["reset_carry"] = rng.random(batch) < 0.5
     if "seq_lengths" in uses:
@@ -163,7 +177,7 @@ def problem(
         }[mask]()
     cotangents = {
         "output": rng.normal(size=shape).astype(dtype),
-        "carry": rng.normal(size=carry_shape).astype(state),
+        "carry": rng.normal(size=carry_shape).astype(carry_dtype),
     }
 
     # At ReLU's kink, rounding decides a whole gradient. That is not well-conditioned input.

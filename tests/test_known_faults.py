@@ -97,7 +97,7 @@ def test_reverse_over_padding(implementation, make):
 
 def test_an_empty_row_passes_its_carry_through(implementation, cell):
     case = problem(cell, (3,), 4, 2, seq_lengths=np.int32([0, 2, 4]))
-    case.operands["initial_carry"] = np.full((3, 2), 7, np.float32)
+    case.operands["initial_carry"] = np.full_like(case.cotangents["carry"], 7)
     results = case.check(implementation)
     np.testing.assert_array_equal(results["carry"][0], 7)
     np.testing.assert_array_equal(results["d_initial_carry"][0], case.cotangents["carry"][0])
@@ -197,7 +197,14 @@ def test_wide_ids_keep_all_their_bits(implementation, x64):
 
 
 @pytest.mark.parametrize("shape", [(64, 2048, 256), (1, 65536, 96)])
-@pytest.mark.parametrize("op", [jax_ext.indrnn, lambda b, a: jax_ext.linear_scan(a, b)])
+@pytest.mark.parametrize(
+    "op",
+    [
+        jax_ext.indrnn,
+        lambda b, a: jax_ext.linear_scan(a, b),
+        lambda x, w: jax_ext.causal_conv(x, jnp.tile(w, (7, 1)), w),
+    ],
+)
 def test_results_repeat_bit_for_bit(op, shape):
     x, d_output = jax.random.normal(jax.random.key(0, impl="rbg"), (2, *shape))
     weights = 1 - jnp.geomspace(1e-5, 2, shape[-1])

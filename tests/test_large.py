@@ -9,12 +9,17 @@ import jax_ext
 
 pytestmark = pytest.mark.gpu
 
+SHAPES = [(1, 2**20 + 1, 4096), (2**18 + 1, 4, 4096)]
 
-@pytest.mark.parametrize("shape", [(1, 2**20 + 1, 4096), (2**18 + 1, 4, 4096)])
-def test_more_than_2_to_the_32_elements(shape):
+
+@pytest.fixture(autouse=True)
+def _enough_memory():
     if jax.devices()[0].memory_stats()["bytes_limit"] < 40e9:
         pytest.skip("needs 40 GB of GPU memory")
 
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_more_than_2_to_the_32_elements(shape):
     @jax.jit
     def corners(x):
         y, pull_back = jax.vjp(lambda x: jax_ext.indrnn(x, jnp.full(4096, 0.5)), x)
@@ -25,3 +30,16 @@ def test_more_than_2_to_the_32_elements(shape):
     np.testing.assert_array_equal(
         np.float32(corners(jnp.ones(shape, "bfloat16"))), [1, limit, limit, 1]
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 524289, 4096), *SHAPES])
+def test_a_convolution_past_32_bit_offsets(shape):
+    @jax.jit
+    def corners(x):
+        y, pull_back = jax.vjp(jax_ext.causal_conv, x, jnp.ones((4, 4096)))
+        d_x, d_w = pull_back(x)
+        return [array[i, i, -1] for array in (y, d_x) for i in (0, -1)], d_w[:, -1]
+
+    values, d_w = corners(jnp.ones(shape, "bfloat16"))
+    np.testing.assert_array_equal(np.float32(values), [1, 4, 4, 1])
+    np.testing.assert_array_equal(d_w, shape[0] * (shape[1] - np.arange(3, -1, -1)))

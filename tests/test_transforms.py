@@ -63,9 +63,10 @@ def test_vmap_over_some_operands(implementation, mapped):
         ("forget", "f"),
         ("fo_pool", "gates"),
         ("f_pool", "zoneout_mask"),
+        *(("silu_conv", name) for name in ("x", "w", "bias", "initial_carry", "segment_ids")),
     ],
 )
-def test_vmap_of_the_gated_ops(implementation, cell, name):
+def test_vmap_of_the_other_ops(implementation, cell, name):
     check_vmap([name], implementation, cell=cell)
 
 
@@ -90,8 +91,9 @@ def test_a_per_channel_gate_is_never_expanded():
 
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("axis", range(4))
-def test_vmap_over_any_axis(axis, time_major):
-    check_vmap(["x"], "kernel", axis=axis, time_major=time_major, reverse=True)
+@pytest.mark.parametrize("cell", ["relu", "conv"])
+def test_vmap_over_any_axis(cell, axis, time_major):
+    check_vmap(["x"], "kernel", cell=cell, axis=axis, time_major=time_major, reverse=True)
 
 
 def test_vmap_clips_each_members_gradient(implementation):
@@ -205,18 +207,23 @@ def test_without_jit():
     assert d_u == 1
 
 
-@pytest.mark.parametrize("grad_clip", [None, 2.0])
+@pytest.mark.parametrize(
+    ("cell", "options"), [("relu", {}), ("relu", {"grad_clip": 2.0}), ("conv", {})]
+)
 @pytest.mark.parametrize("mode", ["shard_map", "Auto", "Explicit"])
-def test_sharded_operands_give_the_same_gradients(implementation, mode, grad_clip):
-    case = problem("relu", (4,), 9, 6, uses=("bias", "initial_carry", "seq_lengths"))
+def test_sharded_operands_give_the_same_gradients(implementation, mode, cell, options):
+    case = problem(cell, (4,), 9, 6, uses=("bias", "initial_carry", "seq_lengths"))
     axis_type = getattr(jax.sharding.AxisType, "Explicit" if mode == "shard_map" else mode)
     mesh = jax.make_mesh((2, 2), ("b", "d"), (axis_type,) * 2, devices=jax.devices("cpu"))
     arrays = case.operands | {"seq_lengths": case.options["seq_lengths"]}
     specs = {"x": P("b", None, "d"), "initial_carry": P("b", "d"), "seq_lengths": P("b")}
     specs |= {"u": P("d"), "bias": P("d")}
+    if cell == "conv":
+        specs |= {"w": P(None, "d"), "initial_carry": specs["x"]}
+    specs = {name: specs[name] for name in arrays}
 
     def op(arrays):
-        return jax_ext.indrnn(**arrays, grad_clip=grad_clip, implementation=implementation)
+        return case.op(**arrays, **options, implementation=implementation)
 
     def gradients(op, arrays):
         operands = {name: arrays[name] for name in case.operands}
@@ -240,10 +247,14 @@ def test_sharded_operands_give_the_same_gradients(implementation, mode, grad_cli
         ("relu", {"x": P("b"), "u": P("b")}),
         ("linear", {"b": P("b", None, "d")}),
         ("fo_pool", {"gates": P("b")}),
+        ("silu_conv", {"x": P("b", None, "d")}),
+        ("silu_conv", {"x": P(None, "b"), "w": P(None, "d")}),
     ],
 )
 def test_operands_that_an_explicit_mesh_shards_differently(implementation, cell, specs):
     case = problem(cell, (4,), 8, 6, uses=("bias", "initial_carry"))
+    if "w" not in specs:
+        case.options["seq_lengths"] = np.int32([8, 0, 3, 5])
     case.operands["initial_carry"] = case.operands["initial_carry"][0]
     gradients = jax.jit(jax.grad(loss_of(case.op, implementation=implementation, **case.options)))
     expected = gradients(case.operands, {})
@@ -255,18 +266,25 @@ def test_operands_that_an_explicit_mesh_shards_differently(implementation, cell,
         assert_trees_close(gradients(sharded, {}), expected)
 
 
-def test_export_with_symbolic_sizes(implementation):
-    def gradient(x, u):
-        return jax.grad(lambda u: jax_ext.indrnn(x, u, implementation=implementation).sum())(u)
+@pytest.mark.parametrize(("cell", "family"), [("relu", "scan"), ("conv", "conv")])
+def test_export_with_symbolic_sizes(implementation, cell, family):
+    case = problem(cell, (2,), 300, 4)
 
-    x, u = problem("relu", (2,), 300, 4).operands.values()
-    types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, t, 4"), x.dtype), u
+    def gradient(x, weights):
+        def loss(weights):
+            carry, y = case.op(x, weights, return_carry=True, implementation=implementation)
+            return carry.sum() + y.sum()
+
+        return jax.value_and_grad(loss)(weights)
+
+    x, weights = case.operands.values()
+    types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, t, 4"), x.dtype), weights
     checks = [
-        jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_scan_{name}_v1")
+        jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_{family}_{name}_v1")
         for name in ("forward", "backward")
     ]
     exported = jax.export.export(jax.jit(gradient), disabled_checks=checks)(*types)
-    assert_close(exported.call(x, u), gradient(x, u), 1e-6)
+    assert_trees_close(exported.call(x, weights), gradient(x, weights))
 
 
 @pytest.mark.parametrize("implementation", [None, "kernel"])

@@ -100,7 +100,7 @@ def test_memory_that_spans_many_blocks(cell):
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 65536), (65537, 4, 1)])
-@pytest.mark.parametrize("cell", ["relu", "linear", "fo_pool"])
+@pytest.mark.parametrize("cell", ["relu", "linear", "fo_pool", "conv"])
 def test_grid_limits(implementation, cell, shape):
     problem(cell, shape[:1], *shape[1:], uses=EVERYTHING).check(implementation)
 
@@ -108,7 +108,7 @@ def test_grid_limits(implementation, cell, shape):
 @pytest.mark.parametrize("time_major", [False, True])
 @pytest.mark.parametrize("uses", [("bias", "initial_carry"), EVERYTHING])
 @pytest.mark.parametrize("shape", [(0, 4, 2), (3, 0, 2), (3, 4, 0), (0, 0, 0)])
-@pytest.mark.parametrize("cell", ["relu", "fo_pool"])
+@pytest.mark.parametrize("cell", ["relu", "fo_pool", "silu_conv"])
 @pytest.mark.sanitize
 def test_empty_axes(implementation, cell, shape, uses, time_major):
     problem(cell, shape[:1], *shape[1:], uses=uses, time_major=time_major).check(implementation)

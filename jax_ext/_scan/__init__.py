@@ -1,4 +1,1 @@
-"""Everything about a recurrence but its arithmetic.
-
-A call goes `op` → `derivative` → `primitive` → `ffi`, or `op` → `reference` for plain JAX.
-"""
+"""Everything about a recurrence but its arithmetic, which a `cell.Cell` supplies."""

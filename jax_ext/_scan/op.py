@@ -5,16 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation
+from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._gradient_clip import with_clipped_gradients
-from jax_ext._scan import derivative, reference
-from jax_ext._scan.cell import Arrays, Cell, Pass
+from jax_ext._pass import derivative
+from jax_ext._pass.spec import Arrays
+from jax_ext._scan.cell import Cell
+from jax_ext._scan.spec import ScanPass
 from jax_ext._sequence import Sequences, with_rank
-from jax_ext._sharding import shard_like, vary_together
+from jax_ext._sharding import shard_like
 
 
 def run_recurrence(
@@ -30,13 +32,6 @@ def run_recurrence(
     return_carry = _checks.flag("return_carry", return_carry)
     grad_clip = _checks.bound("grad_clip", grad_clip)
     return _recurrence(cell, return_carry, implementation, grad_clip, operands, sequences)
-
-
-def state_dtype(*operands: Array | None) -> np.dtype:
-    """float64 if an operand is, and float32 otherwise. Python scalars do not count."""
-    types = [jax.typeof(operand) for operand in operands if operand is not None]
-    wide = any(x.dtype == np.float64 and not (x.weak_type and x.ndim == 0) for x in types)
-    return np.dtype(np.float64 if wide else np.float32)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -61,32 +56,24 @@ def _unclipped(
     operands: Arrays,
     sequences: Sequences,
 ) -> Array | tuple[Array, Array]:
-    spec = Pass(
+    spec = ScanPass(
         cell=cell,
         time_axis=sequences.time_axis,
         reverse=sequences.reverse,
         data_dtype=data_dtype(*(operands[name] for name in cell.inputs)),
         state_dtype=state_dtype(*operands.values(), sequences.initial_carry),
         results=("output", "final_carry") if return_carry else ("output",),
-        kernel_only=implementation == "kernel",
+        implementation=implementation,
     )
-    run = reference.run if implementation == "xla" else derivative.run
     operands = _normalise(spec, operands, sequences)
     data = next(operands[n] for n in cell.inputs if operands[n].shape[:-1] == sequences.shape[:-1])
-    results = run(spec, vary_together(shard_like(data, operands, spec.time_axis)))
+    results = derivative.run(spec, shard_like(data, operands, spec.time_axis))
     if return_carry:
         return jnp.squeeze(results["final_carry"], spec.time_axis), results["output"]
     return results["output"]
 
 
-def data_dtype(*inputs: Array) -> np.dtype:
-    """The promoted dtype of per-step data, in which integers count as float32."""
-    floats = [x if x.dtype in _checks.FLOAT_DTYPES else np.float32 for x in inputs]
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(*floats)
-
-
-def _normalise(spec: Pass, operands: Arrays, sequences: Sequences) -> Arrays:
+def _normalise(spec: ScanPass, operands: Arrays, sequences: Sequences) -> Arrays:
     """Gives the operands the dtypes and the rank of docs/ffi.md. Only channels are expanded."""
 
     def convert(name: str, operand: Array) -> Array:

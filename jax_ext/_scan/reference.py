@@ -1,26 +1,28 @@
-"""Both passes in plain JAX, with the kernels' operands and results.
+"""Both passes in plain JAX, with the kernels' operands and results."""
 
-The forward pass is `implementation="xla"`. Both stand in for the kernels on other platforms, and
-give them their higher derivatives.
-"""
+from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_ext._checks import Shape
-from jax_ext._scan.cell import Arrays, Pass, cotangent
+from jax_ext._pass.spec import Arrays, cotangent
 from jax_ext._sequence import StepFlag, predecessors
 
+if TYPE_CHECKING:
+    from jax_ext._scan.spec import ScanPass
 
-def run(spec: Pass, operands: Arrays) -> Arrays:
+
+def run(spec: ScanPass, operands: Arrays) -> Arrays:
     shape = spec.output_shape(operands)
     results = (_backward if spec.backward else _forward)(spec, operands, shape)
     return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
 
 
-def _forward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
+def _forward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
     def advance(state: Array, step: Arrays) -> tuple[Array, Arrays]:
         previous = _unless(step, StepFlag.FROM_NOTHING, _unless(step, StepFlag.PADDING, state))
         state, output = spec.cell.advance(step, previous)
@@ -30,7 +32,7 @@ def _forward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
     return {**results, "final_carry": carry}
 
 
-def _backward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
+def _backward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
     def pull_back(d_state: Array, step: Arrays) -> tuple[Array, Arrays]:
         d_previous, gradients = spec.cell.pull_back(
             step,
@@ -54,7 +56,7 @@ def _backward(spec: Pass, operands: Arrays, shape: Shape) -> Arrays:
 
 
 def _sweep(
-    spec: Pass,
+    spec: ScanPass,
     body: Callable[[Array, Arrays], tuple[Array, Arrays]],
     operands: Arrays,
     start: str,

@@ -6,8 +6,18 @@ if _find_spec("flax") is None:
     raise ModuleNotFoundError("jax_ext.nnx needs Flax: pip install flax", name="flax")
 
 from jax_ext.nnx._bidirectional import Bidirectional
+from jax_ext.nnx._conv import CausalConv, RowConv
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 from jax_ext.nnx._torch_state import load_torch_state
 
-__all__ = ["QRNN", "Bidirectional", "IndRNN", "IndRNNRecurrence", "QRNNLayer", "load_torch_state"]
+__all__ = [
+    "QRNN",
+    "Bidirectional",
+    "CausalConv",
+    "IndRNN",
+    "IndRNNRecurrence",
+    "QRNNLayer",
+    "RowConv",
+    "load_torch_state",
+]

@@ -11,7 +11,7 @@ from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
 from jax_ext._indrnn import ACTIVATIONS, Activation, indrnn
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, check_features, without_padding
 from jax_ext.nnx._zoneout import Zoneout
 
 
@@ -70,7 +70,7 @@ class IndRNNRecurrence(RecurrentLayer):
         self.zoneout = Zoneout(zoneout, rngs=rngs)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Array:
-        self._check_features("input_shape", input_shape)
+        check_features("input_shape", input_shape, self.in_features)
         dtype = carry_dtype(self.u[...], self.dtype)
         return jnp.zeros((*input_shape[:-1], self.features), dtype)
 

@@ -10,10 +10,16 @@ from jax import Array
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
+from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._qrnn import qrnn_pool
-from jax_ext._scan.op import data_dtype, state_dtype
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, parts_of, without_padding
+from jax_ext.nnx._recurrent import (
+    RecurrentLayer,
+    carry_dtype,
+    check_features,
+    parts_of,
+    without_padding,
+)
 from jax_ext.nnx._window import windows
 from jax_ext.nnx._zoneout import Zoneout
 
@@ -89,7 +95,7 @@ class QRNNLayer(RecurrentLayer):
         self.zoneout = Zoneout(zoneout, rngs=rngs)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Carry:
-        self._check_features("input_shape", input_shape)
+        check_features("input_shape", input_shape, self.in_features)
         batch = tuple(input_shape[:-1])
         dtype = carry_dtype(self.projection.kernel[...], self.projection.dtype)
         return (
@@ -187,7 +193,7 @@ class QRNN(RecurrentLayer):
         self.dropout = nnx.Dropout(rate, rngs=rngs if rate else None)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
-        self._check_features("input_shape", input_shape)
+        check_features("input_shape", input_shape, self.in_features)
         forward, backward = (
             tuple(layer.initialize_carry((*input_shape[:-1], layer.in_features)) for layer in stack)
             for stack in (self.layers, self.backward_layers)

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
-from jax_ext._scan.op import state_dtype
+from jax_ext._dtypes import state_dtype
 from jax_ext._sequence import Sequences
 
 
@@ -84,7 +84,7 @@ class RecurrentLayer(nnx.Module, abc.ABC):
             "reverse": flag("reverse", reverse),
         }
         sequences = Sequences.checked("inputs", inputs.shape, **options)
-        self._check_features("inputs", inputs.shape)
+        check_features("inputs", inputs.shape, self.in_features)
         flips = not flag("keep_order", keep_order) and sequences.reverse
         if flips and segment_ids is not None:
             raise ValueError(
@@ -102,11 +102,12 @@ class RecurrentLayer(nnx.Module, abc.ABC):
             outputs = sequences.flip_valid_steps(outputs)
         return (carry, outputs) if flag("return_carry", return_carry) else outputs
 
-    def _check_features(self, name: str, shape: Shape) -> None:
-        if tuple(shape[-1:]) != (self.in_features,):
-            raise ValueError(
-                f"{name} must have {self.in_features} features on its last axis, got shape {shape}"
-            )
+
+def check_features(name: str, shape: Shape, features: int) -> None:
+    if tuple(shape[-1:]) != (features,):
+        raise ValueError(
+            f"{name} must have {features} features on its last axis, got shape {shape}"
+        )
 
 
 def without_padding(inputs: Array, sequences: Sequences) -> Array:

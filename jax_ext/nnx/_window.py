@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
+from jax_ext._last_steps import last_steps
 from jax_ext._sequence import Sequences, predecessors
 
 
@@ -20,13 +21,9 @@ def windows(inputs: Array, earlier: Array, sequences: Sequences) -> tuple[Array,
         The register after the last valid step, and `[x_t, x_{t-1}, …]` along the last axis.
     """
     delayed = [inputs]
-    register: list[Array] = []
     for slot in reversed(range(earlier.shape[-2])):
         fed = dataclasses.replace(sequences, initial_carry=earlier[..., slot, :])
-        start = fed.start(earlier.dtype)
-        assert start is not None
-        last = fed.last_valid_step(delayed[-1].astype(earlier.dtype), otherwise=start)
-        register.insert(0, jnp.squeeze(last, fed.time_axis))
-        start = start.astype(inputs.dtype)
+        start = fed.start(inputs.dtype)
         delayed.append(predecessors(delayed[-1], start, fed.flags(), fed.time_axis, fed.reverse))
-    return jnp.stack(register, axis=-2) if register else earlier, jnp.concatenate(delayed, axis=-1)
+    fed = dataclasses.replace(sequences, initial_carry=earlier, carried_steps=earlier.shape[-2])
+    return last_steps(inputs.astype(earlier.dtype), fed), jnp.concatenate(delayed, axis=-1)

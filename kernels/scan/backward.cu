@@ -4,7 +4,7 @@
 #include "scan/engine.cuh"
 #include "scan/maps.cuh"
 #include "scan/slice.cuh"
-#include "scan/sum_rows.cuh"
+#include "sum_rows.cuh"
 #include CELL_HEADER
 
 struct Arguments {

@@ -1,17 +1,14 @@
 // What a scan kernel is specialised on. rust/cuda/src/scan/variant.rs defines the macros.
 #pragma once
 
-#include "numeric.cuh"
+#include "operand.cuh"
 
-using Data = DATA;    // inputs, outputs and their gradients
-using State = STATE;  // arithmetic, parameters and carries
 using Saved = SAVED;  // the states kept for the backward pass
 using Mask = MASK;
 
 constexpr int kInputs = INPUTS;  // each block of a packed operand counts as one
 constexpr int kLoadedInputs = LOADED_INPUTS;  // a backward pass may need only the first few
 constexpr int kParams = PARAMS;  // at least 1, since C++ has no empty arrays
-constexpr int kBatchAxes = BATCH_AXES;
 
 enum class MaskKind { None, Binary, Fractional };
 constexpr MaskKind kMaskKind = MaskKind::MASK_KIND;
@@ -25,23 +22,11 @@ constexpr Engine kEngine = Engine::ENGINE;
 
 // A thread holds a slice of `kSteps` steps by `kWidth` channels. The lanes of a warp hold
 // neighbouring columns, and the warps of a block hold consecutive slices, which make a tile.
-constexpr int kWidth = WIDTH;
 constexpr int kSteps = STEPS;
 constexpr int kMaxWarps = MAX_WARPS;
 constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kPrefetch = PREFETCH;
 
-// One value for each of a thread's channels.
-struct Vector {
-  State at[kWidth];
-};
-
 __device__ inline int lane() { return threadIdx.x; }
 __device__ inline int warp() { return threadIdx.y; }
 __device__ inline int warps() { return kEngine == Engine::Split ? kMaxWarps : blockDim.y; }
-
-// Unrolls `body(0) ... body(kCount - 1)`, so that arrays which it indexes can live in registers.
-template <int kCount, class Body> __device__ __forceinline__ void each(Body body) {
-#pragma unroll
-  for (int index = 0; index != kCount; ++index) body(index);
-}

@@ -3,15 +3,7 @@
 
 #include "scan/board.cuh"
 
-// These two mirror rust/cuda/src/scan/arguments.rs. Every field is 8 bytes wide.
-
-// Strides are in bytes, and 0 broadcasts. Steps count in the order that the kernel takes them.
-struct Operand {
-  char* start;  // null if the call left the array out
-  i64 step_stride;
-  i64 batch_stride[kBatchAxes];
-};
-
+// Mirrors rust/cuda/src/scan/mod.rs. Every field is 8 bytes wide.
 struct Extents {
   i64 steps;
   i64 columns;
@@ -22,12 +14,10 @@ struct Extents {
 };
 
 // `kWidth` neighbouring channels of one row: what a thread follows through time.
-struct Column {
+struct Column : Place {
   i64 index;
   int tile = 0;  // this block's part of the steps, if they are split
   i64 row;
-  i64 channel;
-  i64 batch_index[kBatchAxes];
   bool exists;  // the last block's spare threads only take part in barriers
 
   __device__ explicit Column(const Extents& extents) {
@@ -41,20 +31,7 @@ struct Column {
     index = i64(block) * kWarpSize + lane();
     exists = index < extents.columns;
     row = index / extents.columns_per_row;
-    channel = (index - row * extents.columns_per_row) * kWidth;
-    i64 rest = row;
-#pragma unroll
-    for (int axis = kBatchAxes - 1; axis > 0; --axis) {
-      batch_index[axis] = rest % extents.batch[axis];
-      rest /= extents.batch[axis];
-    }
-    batch_index[0] = rest;
-  }
-
-  template <class T, bool kPerChannel = true> __device__ T* in(const Operand& operand) const {
-    i64 offset = kPerChannel ? channel * i64(sizeof(T)) : 0;
-    each<kBatchAxes>([&](int axis) { offset += batch_index[axis] * operand.batch_stride[axis]; });
-    return reinterpret_cast<T*>(operand.start + offset);
+    move_to(row, index - row * extents.columns_per_row, extents.batch);
   }
 
   // Reads an operand that has one value for all steps. One that was left out is 0.

@@ -4,9 +4,6 @@
 #include "scan/cell.cuh"
 #include "scan/memory.cuh"
 
-// Where a step's previous state comes from. Mirrors `StepFlag` in rust/core/src/scan.rs.
-enum StepFlag { kPadding, kContinue, kFromNothing, kFromCarry };
-
 struct SweepArguments {
   Extents extents;
   Operand inputs[kInputs];

@@ -10,6 +10,8 @@ use crate::{InvalidCall, invalid};
 pub enum DType {
     Bool,
     U8,
+    I32,
+    I64,
     F16,
     BF16,
     F32,
@@ -25,9 +27,19 @@ impl DType {
         match self {
             Self::Bool | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
+            Self::I32 | Self::F32 => 4,
+            Self::I64 | Self::F64 => 8,
         }
+    }
+
+    /// The type called `name`, if arithmetic on `data` can run in it.
+    pub(crate) fn for_arithmetic(name: &str, data: Self) -> Result<Self, InvalidCall> {
+        let state = ([Self::F32, Self::F64].into_iter().find(|dtype| dtype.name() == name))
+            .ok_or_else(|| invalid!("state_dtype must be float32 or float64, got {name:?}"))?;
+        if !Self::FLOATS.contains(&data) || data.size() > state.size() {
+            return Err(invalid!("data must be floats no wider than {state}, got {data}"));
+        }
+        Ok(state)
     }
 
     /// NumPy's name for the type.
@@ -35,6 +47,8 @@ impl DType {
         match self {
             Self::Bool => "bool",
             Self::U8 => "uint8",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
             Self::F16 => "float16",
             Self::BF16 => "bfloat16",
             Self::F32 => "float32",
@@ -64,6 +78,11 @@ impl<Memory> Array<Memory> {
     /// The number of elements.
     pub fn size(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.size() * self.dtype.size()
     }
 
     /// The distance in bytes between neighbours along `axis`, or 0 if that axis broadcasts.
@@ -114,12 +133,49 @@ impl<'a, Memory> Named<'a, Memory> {
         }
     }
 
+    /// An array that is not `allowed` stays behind, to be refused with the leftovers.
+    pub(crate) fn optional_if(
+        &mut self,
+        allowed: bool,
+        name: &str,
+        expected: &Expected<'_>,
+    ) -> Result<Option<Array<Memory>>, InvalidCall> {
+        if allowed { self.optional(name, expected) } else { Ok(None) }
+    }
+
     pub(crate) fn required(
         &mut self,
         name: &str,
         expected: &Expected<'_>,
     ) -> Result<Array<Memory>, InvalidCall> {
         self.optional(name, expected)?.ok_or_else(|| self.missing(name))
+    }
+
+    /// A later version may ask for more scratch, so a call may bring more than the `least` needed.
+    pub(crate) fn scratch(
+        &mut self,
+        dtype: DType,
+        least: usize,
+    ) -> Result<Array<Memory>, InvalidCall> {
+        let shape = vec![self.peek("scratch")?.size().max(least)];
+        self.required("scratch", &Expected::exactly(&[dtype], shape))
+    }
+
+    /// `shape`, with each of `axes` that has size 1 grown to the size that some array has there.
+    pub(crate) fn broadcast_shape(
+        &self,
+        shape: &[usize],
+        axes: impl Iterator<Item = usize>,
+    ) -> Result<Vec<usize>, InvalidCall> {
+        let mut grown = shape.to_vec();
+        for axis in axes.filter(|&axis| shape[axis] == 1) {
+            let mut sizes = self.arrays.iter().filter_map(|(_, array)| array.shape.get(axis));
+            grown[axis] = sizes.find(|&&size| size != 1).copied().unwrap_or(1);
+        }
+        match grown.iter().try_fold(8isize, |bytes, &size| bytes.checked_mul(size as isize)) {
+            Some(_) => Ok(grown),
+            None => Err(invalid!("the {}s broadcast to {grown:?}, which is too large", self.role)),
+        }
     }
 
     pub(crate) fn finish(self) -> Result<(), InvalidCall> {
@@ -133,7 +189,7 @@ impl<'a, Memory> Named<'a, Memory> {
         self.arrays.iter().position(|(key, _)| *key == name)
     }
 
-    fn missing(&self, name: &str) -> InvalidCall {
+    pub(crate) fn missing(&self, name: &str) -> InvalidCall {
         invalid!("{} `{name}` is missing", self.role)
     }
 }
@@ -142,11 +198,15 @@ impl<'a, Memory> Named<'a, Memory> {
 pub(crate) struct Expected<'a> {
     pub dtypes: &'a [DType],
     pub shape: Vec<usize>,
-    /// How many leading axes may have size 1 instead.
-    pub broadcast_axes: usize,
+    /// The axes that may have size 1 instead.
+    pub broadcast_axes: Vec<usize>,
 }
 
-impl Expected<'_> {
+impl<'a> Expected<'a> {
+    pub fn exactly(dtypes: &'a [DType], shape: Vec<usize>) -> Self {
+        Self { dtypes, shape, broadcast_axes: Vec::new() }
+    }
+
     fn objection<Memory>(&self, array: &Array<Memory>) -> Option<String> {
         if !self.dtypes.contains(&array.dtype) {
             let names: Vec<_> = self.dtypes.iter().map(|dtype| dtype.name()).collect();
@@ -154,14 +214,14 @@ impl Expected<'_> {
         }
         let fits = |axis: usize| {
             let size = array.shape[axis];
-            size == self.shape[axis] || (size == 1 && axis < self.broadcast_axes)
+            size == self.shape[axis] || (size == 1 && self.broadcast_axes.contains(&axis))
         };
         if array.shape.len() == self.shape.len() && (0..self.shape.len()).all(fits) {
             return None;
         }
-        let leeway = match self.broadcast_axes {
-            0 => String::new(),
-            axes => format!(", or 1 on any of its first {axes} axes"),
+        let leeway = match &self.broadcast_axes[..] {
+            [] => String::new(),
+            axes => format!(", or 1 on any of the axes {axes:?}"),
         };
         Some(format!("must have shape {:?}{leeway}, got {:?}", self.shape, array.shape))
     }

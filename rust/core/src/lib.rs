@@ -7,11 +7,13 @@
 
 mod array;
 mod cell;
-mod scan;
+pub mod conv;
+mod frame;
+pub mod scan;
 
 pub use array::{Array, DType, Named};
 pub use cell::{Cell, Inputs, MaskKind, Signature, count_blocks};
-pub use scan::{Backward, Forward, Options, StepFlag, Sweep};
+pub use frame::{Frame, FrameOptions, StepFlag};
 
 /// What is wrong with a call.
 #[derive(Debug, thiserror::Error)]

@@ -6,10 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod cells;
+mod conv;
+mod memory;
 mod real;
 mod scan;
+mod strips;
 
-use jax_ext_core::{Backward, Forward};
+pub use conv::{conv_backward, conv_forward};
+use jax_ext_core::scan::{Backward, Forward};
 
 /// Threads that a kernel may borrow.
 pub trait Threads {

@@ -106,6 +106,7 @@ pub fn widen<S: Real>(dtype: DType, bytes: &[u8], values: &mut [S]) {
     let real = <S as From<f32>>::from;
     match dtype {
         DType::Bool | DType::U8 => convert(bytes, values, |byte| real(byte.into())),
+        DType::I32 | DType::I64 => unreachable!("integers are positions, not values"),
         DType::F16 => S::widen_halves(cast_slice(bytes), values),
         DType::BF16 => convert(cast_slice(bytes), values, |half: bf16| real(half.to_f32())),
         DType::F32 => convert(cast_slice(bytes), values, real),
@@ -117,11 +118,19 @@ pub fn widen<S: Real>(dtype: DType, bytes: &[u8], values: &mut [S]) {
 #[inline(always)]
 pub fn narrow<S: Real>(dtype: DType, values: &[S], bytes: &mut [u8]) {
     match dtype {
-        DType::Bool | DType::U8 => unreachable!("results are floats"),
+        DType::Bool | DType::U8 | DType::I32 | DType::I64 => unreachable!("results are floats"),
         DType::F16 => S::narrow_to_halves(values, cast_slice_mut(bytes)),
         DType::BF16 => convert(values, cast_slice_mut(bytes), |value| bf16::from_f32(value.as_())),
         DType::F32 => convert::<S, f32>(values, cast_slice_mut(bytes), S::as_),
         DType::F64 => convert::<S, f64>(values, cast_slice_mut(bytes), S::as_),
+    }
+}
+
+/// Adds `terms` to `totals`, element by element.
+#[inline(always)]
+pub fn add_to<S: Real>(totals: &mut [f64], terms: &[S]) {
+    for (total, &term) in totals.iter_mut().zip(terms) {
+        *total += AsPrimitive::<f64>::as_(term);
     }
 }
 

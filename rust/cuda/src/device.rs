@@ -14,6 +14,12 @@ use crate::{Error, Program};
 #[derive(Clone, Copy, Debug)]
 pub struct Address(pub u64);
 
+impl Address {
+    pub(crate) fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
 /// What plans and the compiler need to know of a GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Device {
@@ -26,12 +32,29 @@ pub struct Device {
 /// One kernel launch, fully planned.
 #[derive(Debug)]
 pub struct Launch {
-    pub(crate) program: Program,
-    pub(crate) kernel: String,
-    pub(crate) grid: (u32, u32, u32),
-    pub(crate) block: (u32, u32, u32),
-    /// The kernel's one argument, a struct of 8-byte fields.
-    pub(crate) arguments: Vec<u64>,
+    program: Program,
+    kernel: String,
+    grid: (u32, u32, u32),
+    block: (u32, u32, u32),
+    /// The kernel's one argument, a struct of 8-byte fields. It may take only the first few.
+    arguments: Vec<u64>,
+}
+
+impl Launch {
+    pub(crate) fn new(
+        program: Program,
+        kernel: &str,
+        grid: [usize; 2],
+        block: [usize; 3],
+        arguments: Vec<u64>,
+    ) -> Result<Self, Error> {
+        if i32::try_from(grid[0]).is_err() {
+            return Err(Error::TooLarge(grid[0]));
+        }
+        let [grid, block] =
+            [[grid[0], grid[1], 1], block].map(|sizes| sizes.map(|n| n as u32).into());
+        Ok(Self { program, kernel: kernel.into(), grid, block, arguments })
+    }
 }
 
 /// A stream that XLA lends for one call. Its context is current on this thread until it is dropped.

@@ -4,13 +4,44 @@
 //! are loaded at run time, so building and importing need no CUDA.
 
 mod cache;
+mod conv;
+mod coverage;
 mod device;
+mod layout;
 mod nvrtc;
 mod scan;
+mod sum_rows;
 
+pub use conv::{plan_conv_backward, plan_conv_forward};
+pub use coverage::covering_programs;
 pub use device::{Address, Device, Launch, Stream};
 pub use nvrtc::{Compiled, Program, set_nvrtc_folders};
-pub use scan::{covering_programs, plan_backward, plan_forward};
+pub use scan::{plan_scan_backward, plan_scan_forward};
+
+const WARP_SIZE: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pass {
+    Forward,
+    Backward,
+}
+
+impl Pass {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::Backward => "backward",
+        }
+    }
+}
+
+/// The numbers with which `benchmarks/tune.py` overrides a plan.
+#[cfg(feature = "tuning")]
+fn forced_plan<const N: usize>() -> Option<[usize; N]> {
+    let text = std::env::var("JAX_EXT_TILING").ok()?;
+    let numbers: Vec<usize> = text.split(',').map(|n| n.parse().expect("a number")).collect();
+    Some(numbers.try_into().expect("a number for each field"))
+}
 
 /// Why a kernel could not be run.
 #[derive(Debug, thiserror::Error)]

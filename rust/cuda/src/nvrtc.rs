@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use cudarc::nvrtc::result::{self, NvrtcError};
 use cudarc::nvrtc::sys;
+use jax_ext_core::DType;
 
 use crate::Error;
 use crate::cache::Cache;
@@ -133,6 +134,24 @@ pub struct Program {
     pub file: &'static str,
     /// Each macro's name and value.
     pub defines: Vec<(&'static str, String)>,
+}
+
+/// A macro's value for a dtype.
+pub(crate) fn cuda_type(dtype: DType) -> String {
+    String::from(match dtype {
+        DType::Bool | DType::U8 => "u8",
+        DType::I32 => "int",
+        DType::I64 => "i64",
+        DType::F16 => "Float16",
+        DType::BF16 => "BFloat16",
+        DType::F32 => "float",
+        DType::F64 => "double",
+    })
+}
+
+/// A macro's value for a bool.
+pub(crate) fn bit(flag: bool) -> String {
+    u8::from(flag).to_string()
 }
 
 /// What NVRTC made of a program.

@@ -1,50 +1,21 @@
-//! The FFI targets, and the handlers that run one on each platform.
+//! The handlers that run an FFI target on each platform.
 
 use std::marker::PhantomData;
 
-use jax_ext_core::{Backward, Forward};
 use jax_ext_cpu::Threads;
 use jax_ext_cuda::{Address, Device, Launch, Stream};
 use xla_ffi::{Buffer, Call, Error, Handler, Stage, ThreadPool};
 
 use crate::decode::Decoded;
 
-type HostCall<'a> = Decoded<'a, &'a [u8], &'a mut [u8]>;
-type DeviceCall<'a> = Decoded<'a, Address, Address>;
+pub type HostCall<'a> = Decoded<'a, &'a [u8], &'a mut [u8]>;
+pub type DeviceCall<'a> = Decoded<'a, Address, Address>;
 
 /// One FFI target. Exported programs store its name, so what it accepts may only grow.
 pub trait Target {
     const NAME: &str;
     fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error>;
     fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error>;
-}
-
-pub struct ScanForward;
-
-impl Target for ScanForward {
-    const NAME: &str = "jax_ext_scan_forward_v1";
-
-    fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error> {
-        call.check(Forward::new).map(|call| jax_ext_cpu::scan_forward(call, threads))
-    }
-
-    fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error> {
-        jax_ext_cuda::plan_forward(&call.check(Forward::new)?, device).map_err(internal)
-    }
-}
-
-pub struct ScanBackward;
-
-impl Target for ScanBackward {
-    const NAME: &str = "jax_ext_scan_backward_v1";
-
-    fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error> {
-        call.check(Backward::new).map(|call| jax_ext_cpu::scan_backward(call, threads))
-    }
-
-    fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error> {
-        jax_ext_cuda::plan_backward(&call.check(Backward::new)?, device).map_err(internal)
-    }
 }
 
 /// Must be registered for the CPU platform, and for the execute stage alone.
@@ -102,7 +73,7 @@ impl Threads for XlaThreads<'_> {
     }
 }
 
-fn internal(error: jax_ext_cuda::Error) -> Error {
+pub fn internal(error: jax_ext_cuda::Error) -> Error {
     Error::Internal(error.to_string())
 }
 

@@ -2,6 +2,7 @@
 
 mod decode;
 mod handlers;
+mod targets;
 
 use std::path::PathBuf;
 
@@ -10,7 +11,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use xla_ffi::Handler;
 
-use handlers::{Cpu, Cuda, ScanBackward, ScanForward, Target};
+use handlers::{Cpu, Cuda, Target};
+use targets::{ConvBackward, ConvForward, ScanBackward, ScanForward};
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
     let (pointer, name) = (xla_ffi::entry_point::<H>(), c"xla._CUSTOM_CALL_TARGET");
@@ -26,8 +28,14 @@ fn handlers_of<T: Target>(py: Python<'_>) -> PyResult<Handlers<'_>> {
 
 /// Each target's name, its CPU handler and its CUDA handler.
 #[pyfunction]
-fn targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
-    Ok(vec![handlers_of::<ScanForward>(py)?, handlers_of::<ScanBackward>(py)?])
+#[pyo3(name = "targets")]
+fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
+    Ok(vec![
+        handlers_of::<ScanForward>(py)?,
+        handlers_of::<ScanBackward>(py)?,
+        handlers_of::<ConvForward>(py)?,
+        handlers_of::<ConvBackward>(py)?,
+    ])
 }
 
 /// Names folders off the loader's path in which to look for NVRTC.
@@ -62,5 +70,7 @@ fn compile_covering_kernel(py: Python<'_>, index: usize, architecture: u32) -> P
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{abi_facts, compile_covering_kernel, covering_kernels, set_nvrtc_folders, targets};
+    use super::{
+        abi_facts, compile_covering_kernel, covering_kernels, list_targets, set_nvrtc_folders,
+    };
 }

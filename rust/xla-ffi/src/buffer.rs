@@ -11,6 +11,8 @@ use crate::{Error, sys};
 pub enum ElementType {
     Bool,
     U8,
+    I32,
+    I64,
     F16,
     BF16,
     F32,
@@ -22,6 +24,8 @@ impl ElementType {
         Some(match code {
             sys::TYPE_PRED => Self::Bool,
             sys::TYPE_U8 => Self::U8,
+            sys::TYPE_S32 => Self::I32,
+            sys::TYPE_S64 => Self::I64,
             sys::TYPE_F16 => Self::F16,
             sys::TYPE_BF16 => Self::BF16,
             sys::TYPE_F32 => Self::F32,
@@ -34,8 +38,8 @@ impl ElementType {
         match self {
             Self::Bool | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
+            Self::I32 | Self::F32 => 4,
+            Self::I64 | Self::F64 => 8,
         }
     }
 }

@@ -57,6 +57,7 @@ pub fn abi_facts() -> Vec<(&'static str, usize)> {
         ("XLA_FFI_AttrType_SCALAR", ATTRIBUTE_SCALAR),
         ("XLA_FFI_AttrType_STRING", ATTRIBUTE_STRING),
         ("XLA_FFI_DataType_PRED", TYPE_PRED),
+        ("XLA_FFI_DataType_S32", TYPE_S32),
         ("XLA_FFI_DataType_S64", TYPE_S64),
         ("XLA_FFI_DataType_U8", TYPE_U8),
         ("XLA_FFI_DataType_F16", TYPE_F16),

@@ -21,6 +21,7 @@ pub const ATTRIBUTE_SCALAR: c_int = 3;
 pub const ATTRIBUTE_STRING: c_int = 4;
 
 pub const TYPE_PRED: c_int = 1;
+pub const TYPE_S32: c_int = 4;
 pub const TYPE_S64: c_int = 5;
 pub const TYPE_U8: c_int = 6;
 pub const TYPE_F16: c_int = 10;

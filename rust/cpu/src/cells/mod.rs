@@ -5,7 +5,8 @@ mod indrnn;
 mod linear_scan;
 mod qrnn;
 
-use jax_ext_core::{Cell, DType, MaskKind, Sweep};
+use jax_ext_core::scan::Sweep;
+use jax_ext_core::{Cell, DType, MaskKind};
 
 use crate::Threads;
 use crate::real::Real;
@@ -25,7 +26,7 @@ pub struct Choice {
 
 impl Choice {
     pub fn of<R>(sweep: &Sweep<R>) -> Self {
-        Self { cell: sweep.cell, mask: sweep.mask_kind(), state_dtype: sweep.state_dtype }
+        Self { cell: sweep.cell, mask: sweep.mask_kind(), state_dtype: sweep.frame.state_dtype }
     }
 }
 

@@ -4,16 +4,15 @@ use std::array::from_fn;
 
 use bytemuck::cast_slice;
 use fearless_simd::{Level, dispatch};
-use jax_ext_core::{Array, Backward, StepFlag, Sweep};
-use num_traits::AsPrimitive;
+use jax_ext_core::scan::{Backward, Sweep};
+use jax_ext_core::{Array, StepFlag};
 
-use super::memory::{
-    Lanes, MAX_CHANNELS, Reader, StepLanes, StepReader, Writer, read_row, row_offset,
-};
-use super::strips::{Strip, Strips, part};
+use super::steps::{StepLanes, StepReader};
 use super::{Advanced, Cell, Pass};
 use crate::Threads;
-use crate::real::{Real, narrow};
+use crate::memory::{Lanes, MAX_CHANNELS, Reader, Writer, read_row, row_offset};
+use crate::real::{Real, add_to, narrow};
+use crate::strips::{Strip, Strips, part};
 
 /// Parameter gradients move to `f64` totals this often, so that their error does not grow with T.
 const STEPS_PER_SUBTOTAL: usize = 64;
@@ -65,11 +64,11 @@ impl Pass for Backward<&[u8], &mut [u8]> {
         threads: &dyn Threads,
     ) {
         let sweep = &self.sweep;
-        let Some(strips) = Strips::new(sweep, threads.count()) else {
+        let Some(strips) = Strips::new(&sweep.frame, MAX_CHANNELS, threads.count()) else {
             self.d_params.into_iter().flatten().for_each(|d_param| d_param.memory.fill(0));
             return;
         };
-        let share_bytes = sweep.rows() * sweep.channels() * size_of::<S>();
+        let share_bytes = sweep.frame.rows() * sweep.frame.channels() * size_of::<S>();
         let operands = Operands {
             sweep,
             states: &self.states,
@@ -83,7 +82,7 @@ impl Pass for Backward<&[u8], &mut [u8]> {
             let mut free_scratch = self.scratch.memory.chunks_exact_mut(share_bytes);
             let mut shares: [_; P] = from_fn(|param| {
                 let dtype = self.d_params[param].as_ref()?.dtype;
-                let shape = vec![sweep.rows(), sweep.channels()];
+                let shape = vec![sweep.frame.rows(), sweep.frame.channels()];
                 Some(strips.of_rows(Array { dtype, shape, memory: free_scratch.next()? }))
             });
             let level = Level::new();
@@ -118,12 +117,12 @@ fn run_strip<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(
     // The `min` changes nothing, but lets the compiler drop bounds checks.
     let width = strip.channels.len().min(MAX_CHANNELS);
     let reader = StepReader::new(sweep, strip, &mut lanes.step);
-    let states = Reader::new(sweep, operands.states, strip);
-    let d_output = Reader::new(sweep, operands.d_output, strip);
-    read_row(sweep, operands.d_final_carry, strip, &mut lanes.d_state);
+    let states = Reader::new(&sweep.frame, operands.states, strip);
+    let d_output = Reader::new(&sweep.frame, operands.d_output, strip);
+    read_row(&sweep.frame, operands.d_final_carry, strip, &mut lanes.d_state);
     lanes.totals.iter_mut().for_each(|totals| totals.0[..width].fill(0.0));
 
-    for step in (0..sweep.steps()).rev() {
+    for step in (0..sweep.frame.steps()).rev() {
         let flag = reader.flag(step);
         match flag {
             StepFlag::Padding => {
@@ -132,7 +131,7 @@ fn run_strip<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(
             StepFlag::Continue => states.read(step - 1, &mut lanes.previous.0[..width]),
             StepFlag::FromNothing => lanes.previous.0[..width].fill(S::zero()),
             StepFlag::FromCarry => {
-                read_row(sweep, &sweep.initial_carry, strip, &mut lanes.previous)
+                read_row(&sweep.frame, &sweep.initial_carry, strip, &mut lanes.previous)
             }
         }
         if flag != StepFlag::Padding {
@@ -188,15 +187,8 @@ fn pull_back_step<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(
 /// Adds the rows' shares of a parameter gradient in row order, whichever threads made them.
 fn sum_rows<S: Real>(sweep: &Sweep<&[u8]>, shares: &[S], d_param: &mut Array<&mut [u8]>) {
     let mut totals = vec![0.0; d_param.size()];
-    for (row, share) in shares.chunks_exact(sweep.channels()).enumerate() {
-        add_to(&mut totals[row_offset(sweep, d_param, row) / size_of::<S>()..], share);
+    for (row, share) in shares.chunks_exact(sweep.frame.channels()).enumerate() {
+        add_to(&mut totals[row_offset(&sweep.frame, d_param, row) / size_of::<S>()..], share);
     }
     narrow(d_param.dtype, &totals, d_param.memory);
-}
-
-#[inline(always)]
-fn add_to<S: Real>(totals: &mut [f64], terms: &[S]) {
-    for (total, &term) in totals.iter_mut().zip(terms) {
-        *total += AsPrimitive::<f64>::as_(term);
-    }
 }

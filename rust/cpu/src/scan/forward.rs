@@ -1,13 +1,15 @@
 //! The forward pass.
 
 use fearless_simd::{Level, dispatch};
-use jax_ext_core::{Forward, StepFlag, Sweep};
+use jax_ext_core::StepFlag;
+use jax_ext_core::scan::{Forward, Sweep};
 
-use super::memory::{Lanes, MAX_CHANNELS, StepLanes, StepReader, Writer, read_row};
-use super::strips::{Strip, Strips, part};
+use super::steps::{StepLanes, StepReader};
 use super::{Cell, Pass};
 use crate::Threads;
+use crate::memory::{Lanes, MAX_CHANNELS, Writer, read_row};
 use crate::real::Real;
+use crate::strips::{Strip, Strips, part};
 
 struct Results<'a> {
     output: Writer<'a>,
@@ -24,7 +26,7 @@ struct Workspace<S, const I: usize, const P: usize> {
 impl Pass for Forward<&[u8], &mut [u8]> {
     fn run<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(self, threads: &dyn Threads) {
         let sweep = &self.sweep;
-        let Some(strips) = Strips::new(sweep, threads.count()) else { return };
+        let Some(strips) = Strips::new(&sweep.frame, MAX_CHANNELS, threads.count()) else { return };
         let mut output = strips.of_steps(self.output);
         let mut states = self.states.map(|array| strips.of_steps(array));
         let mut final_carry = self.final_carry.map(|array| strips.of_rows(array));
@@ -58,9 +60,9 @@ fn run_strip<S: Real, C: Cell<I, P>, const I: usize, const P: usize>(
     // The `min` changes nothing, but lets the compiler drop bounds checks.
     let width = strip.channels.len().min(MAX_CHANNELS);
     let reader = StepReader::new(sweep, strip, &mut lanes.step);
-    read_row(sweep, &sweep.initial_carry, strip, &mut lanes.state);
+    read_row(&sweep.frame, &sweep.initial_carry, strip, &mut lanes.state);
 
-    for step in 0..sweep.steps() {
+    for step in 0..sweep.frame.steps() {
         let flag = reader.flag(step);
         if flag == StepFlag::FromNothing {
             lanes.state.0[..width].fill(S::zero());

@@ -1,12 +1,11 @@
 //! The scan engine: everything about a recurrence but its arithmetic.
 //!
-//! Each step's values are widened into [`memory::Lanes`] on the stack, so that the loop over
+//! Each step's values are widened into [`crate::memory::Lanes`] on the stack, so that the loop over
 //! channels is compiled once for all dtypes and layouts, and vectorises without alias checks.
 
 mod backward;
 mod forward;
-mod memory;
-mod strips;
+mod steps;
 
 use crate::Threads;
 use crate::real::Real;

@@ -1,20 +1,13 @@
-//! A small set of kernel variants that has every possible pair of options, to compile without a GPU.
+//! The options of the scan kernels, for [`crate::covering_programs`].
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
-use itertools::Itertools;
 use jax_ext_core::DType::{BF16, Bool, F16, F32, F64};
 use jax_ext_core::{Cell, DType};
 
 use super::tiling::Tiling;
 use super::variant::Variant;
-use super::workload::Pass;
-use crate::{Device, Program};
+use crate::coverage::{DEVICE, DTYPES, cover_pairs};
+use crate::{Pass, Program};
 
-const DEVICE: Device = Device { architecture: 90, multiprocessors: 132 };
-const DTYPES: [(DType, DType); 6] =
-    [(F32, F32), (BF16, F32), (F16, F32), (F64, F64), (F32, F64), (F16, F64)];
 const MASKS: [Option<DType>; 6] = [None, Some(Bool), Some(F16), Some(BF16), Some(F32), Some(F64)];
 /// Rows and channels that lead to each kind of tiling.
 const SHAPES: [(usize, usize); 6] = [(1, 3), (1, 512), (8, 512), (8, 1536), (64, 512), (256, 2048)];
@@ -45,24 +38,9 @@ fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
     Some((variant, Tiling::choose(&work, DEVICE)))
 }
 
-/// Programs among which every two options that can meet do meet.
-pub fn covering_programs() -> &'static [Program] {
-    static PROGRAMS: LazyLock<Vec<Program>> = LazyLock::new(|| {
-        let choices = CHOICES.iter().map(|&count| 0..count).multi_cartesian_product();
-        let candidates: Vec<_> =
-            choices.filter_map(|choice| Some((variant(&choice)?, choice))).collect();
-        let (mut covered, mut programs) = (HashSet::new(), Vec::new());
-        // Greedy: first the variants that bring the most new pairs.
-        for least_new in [32, 24, 16, 10, 6, 4, 2, 1] {
-            for ((variant, tiling), choice) in &candidates {
-                let pairs = choice.iter().copied().enumerate().tuple_combinations::<(_, _)>();
-                if pairs.clone().filter(|pair| !covered.contains(pair)).count() >= least_new {
-                    covered.extend(pairs);
-                    programs.push(variant.program(*tiling));
-                }
-            }
-        }
-        programs
-    });
-    &PROGRAMS
+pub fn covering_programs() -> Vec<Program> {
+    cover_pairs(&CHOICES, variant)
+        .iter()
+        .map(|(variant, tiling)| variant.program(*tiling))
+        .collect()
 }

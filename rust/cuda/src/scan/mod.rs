@@ -6,27 +6,31 @@ mod tiling;
 mod variant;
 mod workload;
 
-use jax_ext_core::{Array, Backward, Forward, Sweep};
+use jax_ext_core::Array;
+use jax_ext_core::scan::{Backward, Forward, Sweep};
 
-use crate::{Address, Device, Error, Launch};
-use arguments::{Layout, blocks_of};
+use crate::layout::Layout;
+use crate::sum_rows::{Sum, sum_rows};
+use crate::{Address, Device, Error, Launch, Pass, Program, WARP_SIZE};
+use arguments::{blocks_of, layout_of};
 pub use coverage::covering_programs;
 use tiling::{Engine, Tiling};
 use variant::Variant;
-use workload::{Pass, WARP_SIZE, Workload};
+use workload::Workload;
 
 /// The launches of a forward pass, in order.
-pub fn plan_forward(
+pub fn plan_scan_forward(
     call: &Forward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
     let own = vec![Some(call.output.clone()), call.states.clone(), call.final_carry.clone()];
-    let layout = Layout::new(&call.sweep, Pass::Forward, own, None);
-    Plan::new(layout, call.states.as_ref(), &[], &call.scratch, device).launches()
+    let layout = layout_of(&call.sweep, Pass::Forward, own, None);
+    Plan::new(&call.sweep, Pass::Forward, layout, call.states.as_ref(), &[], &call.scratch, device)
+        .launches()
 }
 
 /// The launches of a backward pass, in order.
-pub fn plan_backward(
+pub fn plan_scan_backward(
     call: &Backward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
@@ -34,9 +38,17 @@ pub fn plan_backward(
         vec![Some(call.states.clone()), Some(call.d_output.clone()), call.d_final_carry.clone()];
     own.extend(blocks_of(&call.sweep, &call.d_inputs));
     own.push(call.d_initial_carry.clone());
-    let layout =
-        Layout::new(&call.sweep, Pass::Backward, own, call.d_params.iter().flatten().next());
-    Plan::new(layout, Some(&call.states), &call.d_params, &call.scratch, device).launches()
+    let layout = layout_of(&call.sweep, Pass::Backward, own, call.d_params.iter().flatten().next());
+    Plan::new(
+        &call.sweep,
+        Pass::Backward,
+        layout,
+        Some(&call.states),
+        &call.d_params,
+        &call.scratch,
+        device,
+    )
+    .launches()
 }
 
 /// A pass, with its kernel chosen. Scratch holds the board, then the parameter gradients' shares.
@@ -47,24 +59,25 @@ struct Plan<'a> {
     work: Workload,
     tiling: Tiling,
     d_params: &'a [Option<Array<Address>>],
-    scratch: u64,
+    scratch: Address,
 }
 
 impl<'a> Plan<'a> {
     fn new(
+        sweep: &'a Sweep<Address>,
+        pass: Pass,
         layout: Layout<'a>,
         states: Option<&Array<Address>>,
         d_params: &'a [Option<Array<Address>>],
         scratch: &Array<Address>,
         device: Device,
     ) -> Self {
-        let sweep = layout.sweep;
-        let channel_stride = |array: &Array<Address>| array.stride(sweep.channel_axis());
+        let channel_stride = |array: &Array<Address>| array.stride(sweep.frame.channel_axis());
         let variant = Variant {
             cell: sweep.cell,
-            pass: layout.pass,
-            data: sweep.data_dtype,
-            state: sweep.state_dtype,
+            pass,
+            data: sweep.frame.data_dtype,
+            state: sweep.frame.state_dtype,
             saved: states.map(|states| states.dtype),
             mask: sweep.mask.as_ref().map(|mask| mask.dtype),
             mask_per_channel: sweep.mask.as_ref().is_some_and(|mask| channel_stride(mask) != 0),
@@ -75,17 +88,17 @@ impl<'a> Plan<'a> {
             param_gradients: d_params.iter().flatten().count(),
             scratch_values: scratch.size(),
             ..variant.workload(
-                sweep.rows() * sweep.channels(),
-                sweep.steps(),
+                sweep.frame.rows() * sweep.frame.channels(),
+                sweep.frame.steps(),
                 layout.widest_access(),
             )
         };
         let tiling = Tiling::choose(&work, device);
-        Self { sweep, layout, variant, work, tiling, d_params, scratch: scratch.memory.0 }
+        Self { sweep, layout, variant, work, tiling, d_params, scratch: scratch.memory }
     }
 
     fn launches(&self) -> Result<Vec<Launch>, Error> {
-        let (rows, channels) = (self.sweep.rows(), self.sweep.channels());
+        let (rows, channels) = (self.sweep.frame.rows(), self.sweep.frame.channels());
         if channels == 0 {
             return Ok(Vec::new());
         }
@@ -95,19 +108,19 @@ impl<'a> Plan<'a> {
         let needs_sum = groups != 0 && groups != rows * tiles;
         let board_values = self.tiling.board_values(&self.work);
         let mut sums = Vec::new();
-        let mut shares = vec![0; self.variant.share_pointers()];
+        let mut shares = vec![Address(0); self.variant.share_pointers()];
         for (shares, d_param) in shares.iter_mut().zip(self.d_params) {
-            let Some(Array { memory: Address(gradient), .. }) = *d_param else { continue };
+            let Some(Array { memory: gradient, .. }) = *d_param else { continue };
             *shares = gradient;
             if needs_sum {
                 let taken = board_values + sums.len() * tiles * rows * channels;
-                *shares = self.scratch + (taken * self.work.state_bytes) as u64;
-                sums.push([*shares, gradient]);
+                *shares = self.scratch.plus(taken * self.work.state_bytes);
+                sums.push(Sum { shares: *shares, sums: gradient, channels });
             }
         }
         let clear = (self.tiling.engine == Engine::Split).then(|| self.clear_board(board_values));
         let scan = (rows != 0).then(|| self.scan(tiles, &shares));
-        let sum = needs_sum.then(|| self.sum_rows(groups, rows * tiles / groups, &sums));
+        let sum = needs_sum.then(|| sum_rows(self.program(), groups, rows * tiles / groups, &sums));
         [clear, scan, sum].into_iter().flatten().collect()
     }
 
@@ -116,49 +129,26 @@ impl<'a> Plan<'a> {
         const THREADS: usize = 256;
         const VALUES_PER_THREAD: usize = 8;
         let blocks = values.div_ceil(THREADS * VALUES_PER_THREAD);
-        self.launch(
-            "clear_board".into(),
-            [blocks, 1],
-            [THREADS, 1],
-            vec![self.scratch, values as u64],
-        )
+        let arguments = vec![self.scratch.0, values as u64];
+        Launch::new(self.program(), "clear_board", [blocks, 1], [THREADS, 1, 1], arguments)
     }
 
-    fn scan(&self, tiles: usize, shares: &[u64]) -> Result<Launch, Error> {
-        let mut arguments = self.layout.encode(self.tiling.width, tiles, self.scratch);
-        arguments.extend(shares);
+    fn scan(&self, tiles: usize, shares: &[Address]) -> Result<Launch, Error> {
+        let frame = &self.sweep.frame;
+        let columns_per_row = frame.channels() / self.tiling.width;
+        let (columns, board) = (frame.rows() * columns_per_row, self.scratch.0 as usize);
+        // `Extents` in `kernels/scan/memory.cuh`.
+        let mut arguments =
+            self.layout.encode(&[frame.steps(), columns, columns_per_row, tiles, board]);
+        arguments.extend(shares.iter().map(|share| share.0));
         // The kernel asserts the same size as it compiles.
         assert_eq!(size_of_val(&arguments[..]), self.variant.argument_bytes());
         let blocks = self.work.column_blocks(self.tiling.width) * tiles;
-        let block = [WARP_SIZE, self.tiling.warps(&self.work)];
-        self.launch(self.variant.kernel(), [blocks, 1], block, arguments)
+        let block = [WARP_SIZE, self.tiling.warps(&self.work), 1];
+        Launch::new(self.program(), &self.variant.kernel(), [blocks, 1], block, arguments)
     }
 
-    /// See `kernels/scan/sum_rows.cuh`. `sums` holds each gradient's shares and its destination.
-    fn sum_rows(&self, groups: usize, rows: usize, sums: &[[u64; 2]]) -> Result<Launch, Error> {
-        const MAX_THREADS: usize = 1024;
-        const ROWS_PER_THREAD: usize = 4;
-        let channels = self.sweep.channels();
-        let across = channels.min(WARP_SIZE).next_power_of_two();
-        let down = rows.div_ceil(ROWS_PER_THREAD).next_power_of_two().min(MAX_THREADS / across);
-        let mut arguments = vec![rows as u64, channels as u64];
-        arguments.extend(sums.as_flattened());
-        arguments.resize(2 + 2 * self.variant.share_pointers(), 0);
-        let grid = [groups * channels.div_ceil(across), sums.len()];
-        self.launch("sum_rows".into(), grid, [across, down], arguments)
-    }
-
-    fn launch(
-        &self,
-        kernel: String,
-        grid: [usize; 2],
-        block: [usize; 2],
-        arguments: Vec<u64>,
-    ) -> Result<Launch, Error> {
-        if i32::try_from(grid[0]).is_err() {
-            return Err(Error::TooLarge(grid[0]));
-        }
-        let [grid, block] = [grid, block].map(|[x, y]| (x as u32, y as u32, 1));
-        Ok(Launch { program: self.variant.program(self.tiling), kernel, grid, block, arguments })
+    fn program(&self) -> Program {
+        self.variant.program(self.tiling)
     }
 }

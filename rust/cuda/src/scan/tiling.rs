@@ -3,8 +3,8 @@
 //! The aim is enough bytes in flight on every multiprocessor. `benchmarks/tune.py` times the
 //! alternatives.
 
-use super::workload::{Pass, Workload};
-use crate::Device;
+use super::workload::Workload;
+use crate::{Device, Pass};
 
 /// The warps that a multiprocessor holds at 128 registers a thread, the most that kernels may use.
 const RESIDENT_WARPS: usize = 16;
@@ -127,10 +127,7 @@ impl Tiling {
 
     #[cfg(feature = "tuning")]
     fn from_environment(work: &Workload) -> Option<Self> {
-        let text = std::env::var("JAX_EXT_TILING").ok()?;
-        let numbers: Vec<usize> = text.split(',').map(|n| n.parse().expect("a number")).collect();
-        let [engine, width, steps, max_warps, resident_warps, prefetch] =
-            numbers.try_into().expect("a number for each field");
+        let [engine, width, steps, max_warps, resident_warps, prefetch] = crate::forced_plan()?;
         let engine = [Engine::Serial, Engine::Parallel, Engine::Split][engine];
         let tiling =
             Self { engine, width, steps, max_warps, resident_warps, prefetch: prefetch != 0 };

@@ -3,8 +3,9 @@
 use jax_ext_core::{Cell, DType, MaskKind, count_blocks};
 
 use super::tiling::{Engine, Tiling};
-use super::workload::{Pass, Workload};
-use crate::Program;
+use super::workload::Workload;
+use crate::nvrtc::{bit, cuda_type};
+use crate::{Pass, Program};
 
 /// What a call itself fixes of a kernel's code. Sizes, strides and direction are run-time values.
 #[derive(Clone, Copy, Debug)]
@@ -36,23 +37,9 @@ pub fn param_slots(cell: Cell) -> usize {
     cell.signature().params.len().max(1)
 }
 
-fn cuda_type(dtype: DType) -> String {
-    String::from(match dtype {
-        DType::Bool | DType::U8 => "u8",
-        DType::F16 => "Float16",
-        DType::BF16 => "BFloat16",
-        DType::F32 => "float",
-        DType::F64 => "double",
-    })
-}
-
 impl Variant {
     pub fn kernel(&self) -> String {
-        let pass = match self.pass {
-            Pass::Forward => "forward",
-            Pass::Backward => "backward",
-        };
-        format!("{}_{pass}", self.cell.signature().name)
+        format!("{}_{}", self.cell.signature().name, self.pass.name())
     }
 
     /// The pointers that end the kernel's `Arguments`: where shares of parameter gradients go.
@@ -106,7 +93,6 @@ impl Variant {
         let cell = self.cell;
         let mask_kind = MaskKind::of(self.mask);
         let forward = self.pass == Pass::Forward;
-        let bit = |flag: bool| u8::from(flag).to_string();
         let defines = vec![
             ("KERNEL", self.kernel()),
             ("CELL", format!("{cell:?}")),

@@ -1,12 +1,6 @@
 //! What a tiling has to fit: a pass's sizes, and the registers that its operands take.
 
-pub const WARP_SIZE: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pass {
-    Forward,
-    Backward,
-}
+use crate::{Pass, WARP_SIZE};
 
 #[derive(Clone, Debug)]
 pub struct Workload {

@@ -5,13 +5,13 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._checks import Shape
-from jax_ext._scan import primitive
-from jax_ext._scan.cell import Arrays, Pass, cotangent
+from jax_ext._pass import primitive
+from jax_ext._pass.spec import Arrays, Pass, cotangent
+from jax_ext._sharding import vary_together
 
 Shapes = tuple[tuple[str, Shape], ...]
 Residuals = tuple[Arrays, dict[str, None]]
@@ -24,44 +24,29 @@ def _run(spec: Pass, shapes: Shapes, operands: Arrays) -> Arrays:
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
-    """Runs a forward pass on the kernels, differentiably."""
+    """Runs a forward pass differentiably, on the kernels or in plain JAX."""
+    operands = vary_together(operands)
+    if spec.implementation == "xla":
+        return spec.in_plain_jax(operands)
     return _run(spec, tuple((name, x.shape) for name, x in operands.items()), operands)
 
 
 def _forward(spec: Pass, shapes: Shapes, given: dict[str, Any]) -> tuple[Arrays, Residuals]:
     operands = {name: operand.value for name, operand in given.items()}
-    cell = spec.cell
-    saves_apart = not cell.output_is_state or spec.result_dtype("states") != spec.data_dtype
-    results = primitive.bind(
-        dataclasses.replace(spec, results=(*spec.results, "states")) if saves_apart else spec,
-        operands,
-    )
-    saved = {
-        name: operand
-        for name, operand in operands.items()
-        if name in cell.backward_inputs or name not in cell.inputs
-    }
-    saved["states"] = results.pop("states") if saves_apart else results["output"]
-    optional = [name for name in (*cell.params, "initial_carry") if name in given]
-    wanted = [*cell.inputs, *(name for name in optional if given[name].perturbed)]
-    return results, (saved, dict.fromkeys(wanted))
+    wanted = spec.gradients(tuple(name for name, operand in given.items() if operand.perturbed))
+    saving = dataclasses.replace(spec, results=spec.results + spec.saved_results)
+    results = primitive.bind(saving, operands)
+    residuals = spec.residuals(operands, results, wanted), dict.fromkeys(wanted)
+    return {name: results[name] for name in spec.results}, residuals
 
 
 def _backward(
     spec: Pass, shapes: Shapes, residuals: Residuals, cotangents: dict[str, Any]
 ) -> tuple[dict[str, Any]]:
     saved, wanted = residuals
-    operands = saved | {
-        cotangent(name): value
-        for name, value in cotangents.items()
-        if not isinstance(value, SymbolicZero)
-    }
-    if "d_output" not in operands:
-        states = saved["states"]
-        one_step = (1,) * (states.ndim - 1) + states.shape[-1:]
-        operands["d_output"] = jnp.zeros(one_step, spec.data_dtype)
+    given = {cotangent(n): x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
     spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
-    gradients = primitive.bind(spec, operands)
+    gradients = primitive.bind(spec, spec.backward_operands(saved, given)) if given else {}
     return ({name: _sum_to(gradients.get(cotangent(name)), shape, spec) for name, shape in shapes},)
 
 

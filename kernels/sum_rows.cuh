@@ -1,17 +1,20 @@
-// Sums the shares of the parameter gradients, one row of them for each block's part of a sequence.
-// A fixed order and no atomics make it repeatable.
+// Sums the shares that blocks have in the parameter gradients. A fixed order and no atomics make it
+// repeatable.
 #pragma once
 
-#include "scan/config.cuh"
+#include "numeric.cuh"
 
-// Mirrors rust/cuda/src/scan/mod.rs.
+using State = STATE;
+
+// Mirrors rust/cuda/src/sum_rows.rs.
 struct SumArguments {
   i64 rows_per_group;
-  i64 channels;
+  i64 blocks_per_group;
   struct {
     const State* shares;  // [groups, rows_per_group, channels]
     State* sums;          // [groups, channels]
-  } params[kParams];
+    i64 channels;
+  } params[4];
 };
 
 constexpr int kMaxSumThreads = 1024;
@@ -21,8 +24,8 @@ constexpr int kMaxSumThreads = 1024;
 extern "C" __global__ void __launch_bounds__(kMaxSumThreads)
     sum_rows(const __grid_constant__ SumArguments arguments) {
   const auto& param = arguments.params[blockIdx.y];
-  const i64 channels = arguments.channels, rows = arguments.rows_per_group;
-  const unsigned blocks_per_group = (channels + blockDim.x - 1) / blockDim.x;
+  const i64 channels = param.channels, rows = arguments.rows_per_group;
+  const unsigned blocks_per_group = arguments.blocks_per_group;
   const i64 group = blockIdx.x / blocks_per_group;
   const i64 channel = i64(blockIdx.x % blocks_per_group) * blockDim.x + threadIdx.x;
 

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use jax_ext_core::{Array, DType, Sweep};
+use jax_ext_core::{Array, DType, Frame};
 use ndarray::{ArrayViewMut4, Axis};
 
-use super::memory::{MAX_CHANNELS, Writer};
 use crate::Threads;
+use crate::memory::Writer;
 
 /// Strips start on a cache line, even for 16-bit data, so that threads seldom share one.
 const CHANNEL_ALIGNMENT: usize = 32;
@@ -16,6 +16,8 @@ const ELEMENTS_PER_THREAD: usize = 1 << 15;
 
 /// Some neighbouring channels of one row, over all steps.
 pub struct Strip {
+    /// Its place in the order that strips are handed out: by row, then by channels.
+    pub index: usize,
     pub row: usize,
     pub channels: Range<usize>,
 }
@@ -34,16 +36,16 @@ pub struct Strips {
 }
 
 impl Strips {
-    /// `None` if the call has no rows or no channels.
-    pub fn new<R>(sweep: &Sweep<R>, threads: usize) -> Option<Self> {
-        let (rows, steps, channels) = (sweep.rows(), sweep.steps(), sweep.channels());
+    /// `None` if the call has no rows or no channels. `widest` is a multiple of 32 channels.
+    pub fn new(frame: &Frame, widest: usize, threads: usize) -> Option<Self> {
+        let (rows, steps, channels) = (frame.rows(), frame.steps(), frame.channels());
         if rows * channels == 0 {
             return None;
         }
         let workers = (rows * steps * channels / ELEMENTS_PER_THREAD).clamp(1, threads);
-        let per_row = workers.div_ceil(rows).max(channels.div_ceil(MAX_CHANNELS));
+        let per_row = workers.div_ceil(rows).max(channels.div_ceil(widest));
         let width = channels.div_ceil(per_row).next_multiple_of(CHANNEL_ALIGNMENT);
-        let outer = sweep.shape[..sweep.time_axis].iter().product();
+        let outer = frame.shape[..frame.time_axis].iter().product();
         let workers = workers.min(rows * channels.div_ceil(width));
         Some(Self {
             outer,
@@ -51,14 +53,14 @@ impl Strips {
             steps,
             channels,
             width,
-            reverse: sweep.reverse,
+            reverse: frame.reverse,
             workers,
         })
     }
 
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array.dtype, self.view(array, self.steps, 1))
+        self.split(array.dtype, self.view(array, self.steps, 1, self.reverse))
     }
 
     /// The same for each block of a result that has several side by side.
@@ -67,21 +69,36 @@ impl Strips {
         array: Array<&mut [u8]>,
     ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> {
         let (dtype, blocks) = (array.dtype, array.shape[array.shape.len() - 1] / self.channels);
-        let bytes = self.view(array, self.steps, blocks);
+        let bytes = self.view(array, self.steps, blocks, self.reverse);
         let blocks = bytes.into_axis_chunks_iter_mut(Axis(3), self.channels * dtype.size());
         blocks.map(move |block| self.split(dtype, block))
     }
 
     /// Each strip's part of a result that has one value for all steps.
     pub fn of_rows(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array.dtype, self.view(array, 1, 1))
+        self.of_slots(array, 1)
     }
 
-    fn view(self, array: Array<&mut [u8]>, steps: usize, blocks: usize) -> ArrayViewMut4<'_, u8> {
+    /// Each strip's part of a result that has `slots` values along the time axis, in a fixed order.
+    pub fn of_slots(
+        self,
+        array: Array<&mut [u8]>,
+        slots: usize,
+    ) -> impl Iterator<Item = Writer<'_>> + Send {
+        self.split(array.dtype, self.view(array, slots, 1, false))
+    }
+
+    fn view(
+        self,
+        array: Array<&mut [u8]>,
+        steps: usize,
+        blocks: usize,
+        flipped: bool,
+    ) -> ArrayViewMut4<'_, u8> {
         let shape = [self.outer, steps, self.inner, blocks * self.channels * array.dtype.size()];
         let mut bytes =
             ArrayViewMut4::from_shape(shape, array.memory).expect("the call was checked");
-        if self.reverse {
+        if flipped {
             bytes.invert_axis(Axis(1));
         }
         bytes
@@ -107,12 +124,14 @@ impl Strips {
         workspace: impl Fn() -> Workspace + Sync,
         work: impl Fn(&mut Workspace, Strip, Writers) + Sync,
     ) {
-        let strips = (0..self.outer * self.inner).flat_map(|row| {
-            let starts = (0..self.channels).step_by(self.width);
-            starts.map(move |start| Strip {
-                row,
+        let per_row = self.channels.div_ceil(self.width);
+        let strips = (0..self.outer * self.inner * per_row).map(|index| {
+            let start = index % per_row * self.width;
+            Strip {
+                index,
+                row: index / per_row,
                 channels: start..self.channels.min(start + self.width),
-            })
+            }
         });
         let queue = Mutex::new(strips.map(|strip| (strip, writers())));
         // A poisoned queue means that another thread is already reporting a panic.

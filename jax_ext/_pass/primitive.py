@@ -1,6 +1,5 @@
-"""The primitive behind both passes of every cell, with its rules."""
+"""The primitive behind both passes of every op, with its rules."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,17 +11,15 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_ext._scan import ffi, reference
-from jax_ext._scan.cell import Arrays, Pass
+from jax_ext._pass import ffi
+from jax_ext._pass.spec import Arrays, Names, Pass
 
-Names = tuple[str, ...]
-
-scan_p = Primitive("jax_ext_scan")
-scan_p.multiple_results = True
+pass_p = Primitive("jax_ext")
+pass_p.multiple_results = True
 
 
 def bind(spec: Pass, operands: Arrays) -> Arrays:
-    values = scan_p.bind(*operands.values(), spec=spec, names=tuple(operands))
+    values = pass_p.bind(*operands.values(), spec=spec, names=tuple(operands))
     return dict(zip(spec.results, values, strict=True))
 
 
@@ -66,27 +63,18 @@ def _batch(
 ) -> tuple[list[Array], list[int]]:
     """Makes the mapped axis one more batch axis. Unmapped operands broadcast along it for free."""
     mapped = {name: axis for name, axis in zip(names, axes, strict=True) if axis is not None}
-    # A mapped array of steps stays as it lies, unless channels would no longer be last.
-    per_step = [
-        mapped[name] for name in (*spec.cell.inputs, "states", "d_output") if name in mapped
-    ]
+    # A large operand stays as it lies, unless its last axis would no longer be last.
+    large = [mapped[name] for name in spec.large_operands if name in mapped]
     rank = values[0].ndim - (axes[0] is not None)
-    new_axis = next((axis for axis in per_step if axis < rank), 0)
+    new_axis = next((axis for axis in large if axis < rank), 0)
 
     def place(value: Array, axis: int | None) -> Array:
         if axis is None:
             return jnp.expand_dims(value, new_axis)
         return jnp.moveaxis(value, axis, new_axis)
 
-    def shift(axis: int) -> int:
-        return axis + (axis >= new_axis)
-
-    spec = dataclasses.replace(
-        spec,
-        time_axis=shift(spec.time_axis),
-        group_axes=tuple(sorted([new_axis, *map(shift, spec.group_axes)])),
-    )
-    results = scan_p.bind(*map(place, values, axes), spec=spec, names=names)
+    spec = spec.with_batch_axis(new_axis)
+    results = pass_p.bind(*map(place, values, axes), spec=spec, names=names)
     return results, [new_axis] * len(results)
 
 
@@ -96,29 +84,29 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, spec: Pass, names
     moving = {n: t for n, t in zip(names, tangents, strict=True) if type(t) is not ad.Zero}
 
     def twin(moved: Arrays) -> list[Array]:
-        results = reference.run(spec, {**operands, **moved})
+        results = spec.in_plain_jax(operands | moved)
         return [results[name] for name in spec.results]
 
     return jax.jvp(twin, [{name: operands[name] for name in moving}], [moving])
 
 
 def _without_kernels(spec: Pass, operands: Arrays) -> Arrays:
-    if spec.kernel_only:
+    if spec.implementation == "kernel":
         raise ValueError(
             'implementation="kernel" needs the CPU or CUDA platform. '
             'On this one, pass implementation=None or "xla".'
         )
-    return reference.run(spec, operands)
+    return spec.in_plain_jax(operands)
 
 
 def _lowering(run: Callable[[Pass, Arrays], Arrays]) -> Any:
     return mlir.lower_fun(functools.partial(_flat, run), multiple_results=True)
 
 
-scan_p.def_impl(_evaluate)
-scan_p.def_abstract_eval(_abstract_eval)
-batching.primitive_batchers[scan_p] = _batch
-ad.primitive_jvps[scan_p] = _jvp
-mlir.register_lowering(scan_p, _lowering(_without_kernels))
+pass_p.def_impl(_evaluate)
+pass_p.def_abstract_eval(_abstract_eval)
+batching.primitive_batchers[pass_p] = _batch
+ad.primitive_jvps[pass_p] = _jvp
+mlir.register_lowering(pass_p, _lowering(_without_kernels))
 for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(scan_p, _lowering(ffi.run), platform=_platform)
+    mlir.register_lowering(pass_p, _lowering(ffi.run), platform=_platform)

@@ -1,4 +1,4 @@
-"""The peers of each op. Each yields its settings, of which the best counts."""
+"""The peers of the recurrences. Each yields its settings, of which the best counts."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from jax import Array, lax
 
 import timing
 from cases import Case, Inputs
-from contender import Contender, gpu_module, of_jax, of_torch
+from contender import Contender, Peers, from_torch, gpu_module, of_jax, of_torch, to_torch
 
 UNROLLS = (8, 64)
 
@@ -65,22 +65,12 @@ def associative_scan(case: Case) -> Iterator[Contender]:
     yield of_jax(functools.partial(_as_linear_scan, case.op, scan))
 
 
-def _to_torch(operands: tuple[Array, ...], cotangent: Array) -> tuple[Any, Any]:
-    torch = gpu_module("torch")
-    *leaves, d_output = map(torch.from_dlpack, jax.block_until_ready((*operands, cotangent)))
-    return [leaf.requires_grad_() for leaf in leaves], d_output
-
-
-def _from_torch(tensors: Any) -> list[Array]:
-    return [jnp.from_dlpack(tensor.contiguous()) for tensor in tensors]
-
-
 def accelerated_scan(case: Case) -> Iterator[Contender]:
     """Its Triton kernel, on data that is already `[B, D, T]`."""
     yield of_torch(
         gpu_module("accelerated_scan.scalar").scan,
-        prepare=lambda inputs: _to_torch(*jax.tree.map(jnp.matrix_transpose, inputs[:2])),
-        restore=lambda results: [x.mT for x in _from_torch(results)],
+        prepare=lambda inputs: to_torch(*jax.tree.map(jnp.matrix_transpose, inputs[:2])),
+        restore=lambda results: [x.mT for x in from_torch(results)],
     )
 
 
@@ -90,10 +80,10 @@ def fla_hgrn(case: Case) -> Iterator[Contender]:
 
     def prepare(inputs: Inputs) -> tuple[Any, Any]:
         a, b = inputs.operands
-        return _to_torch((jnp.log(a), b), inputs.cotangent)
+        return to_torch((jnp.log(a), b), inputs.cotangent)
 
     def restore(results: Any) -> tuple[Array, ...]:
-        output, d_log_a, d_b = _from_torch(results)
+        output, d_log_a, d_b = from_torch(results)
         return output, d_log_a / case.inputs(0).operands[0], d_b
 
     for kernel in (hgrn.fused_recurrent_hgrn, hgrn.chunk_hgrn):
@@ -139,10 +129,11 @@ def thread_per_column(case: Case) -> Iterator[Contender]:
         )
 
 
-def peers_of(op: str) -> dict[str, Callable[[Case], Iterator[Contender]]]:
-    if op.startswith("indrnn"):
+def peers_of(case: Case) -> Peers:
+    if case.dtype != "float32" or case.option:
+        return {}
+    if case.op.startswith("indrnn"):
         return {"lax.scan": lax_scan, "thread per column": thread_per_column}
-    others = (
-        {"accelerated-scan": accelerated_scan, "fla HGRN": fla_hgrn} if op == "linear_scan" else {}
-    )
-    return {"lax.scan": lax_scan, "associative_scan": associative_scan, **others}
+    others = {"accelerated-scan": accelerated_scan, "fla HGRN": fla_hgrn}
+    peers: Peers = {"lax.scan": lax_scan, "associative_scan": associative_scan}
+    return peers | others if case.op == "linear_scan" else peers

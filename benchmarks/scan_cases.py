@@ -1,0 +1,107 @@
+"""The recurrences' rows, their targets and their inputs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import jax_ext
+from cases import SHAPES, Case, Inputs, Keys, Row, normal, segment_ids, within
+
+MAIN_SHAPES = ("pixels", "words", "wide", "long")
+OPTIONS = ("lengths", "segments", "reverse", "time_major", "zoneout")
+
+
+class Op(NamedTuple):
+    function: Callable[..., Any]
+    passes: int
+    gpu_targets: tuple[float | None, ...]
+    """Multiples of the floor, at `MAIN_SHAPES` and then odd. With `None`, latency rules instead."""
+    cpu_target: float
+
+
+OPS = {
+    "indrnn_relu": Op(jax_ext.indrnn, 5, (1.5, 1.15, 1.15, 1.4, 2), 2.5),
+    "indrnn_tanh": Op(
+        functools.partial(jax_ext.indrnn, activation="tanh"), 5, (None, 1.2, 1.25, None, None), 4
+    ),
+    "linear_scan": Op(jax_ext.linear_scan, 8, (1.3, 1.1, 1.1, 1.2, 2), 2.5),
+    "forget_mult": Op(jax_ext.forget_mult, 9, (1.3, 1.1, 1.1, 1.2, 2), 2.5),
+    "qrnn_pool": Op(jax_ext.qrnn_pool, 13, (1.4, 1.2, 1.2, 1.3, 2), 4),
+}
+SERIAL_NANOSECONDS_A_STEP = 45
+BFLOAT16_ALLOWANCE = 0.2
+OPTION_ALLOWANCE = 1.1
+
+
+class ScanCase(Case):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        rows, steps, channels = SHAPES[self.shape_name]
+        return (steps, rows, channels) if self.option == "time_major" else (rows, steps, channels)
+
+    @property
+    def passes(self) -> float:
+        """A mask of bools is read once in each direction."""
+        mask_passes = 2 / jnp.dtype(self.dtype).itemsize if self.option == "zoneout" else 0
+        return OPS[self.op].passes + mask_passes
+
+    @property
+    def tolerance(self) -> float:
+        # Among millions of steps, a few land within rounding of ReLU's kink. Their gradients flip.
+        return max(super().tolerance, 3e-3 if self.op == "indrnn_relu" else 0)
+
+    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
+        flags = {self.option: True} if self.option in ("reverse", "time_major") else {}
+        return functools.partial(OPS[self.op].function, implementation=implementation, **flags)
+
+    def draw(self, keys: Keys) -> Inputs:
+        rows, steps, channels = SHAPES[self.shape_name]
+
+        def data(blocks: int = 1) -> Array:
+            return normal(next(keys), (*self.shape[:-1], blocks * channels), self.dtype)
+
+        operands: tuple[Array, ...]
+        if self.op == "qrnn_pool":
+            operands = (data(3),)
+        elif self.op.startswith("indrnn"):
+            u, bias = (jax.random.uniform(next(keys), (channels,)) for _ in range(2))
+            operands = data(), u, bias - 0.5
+        else:
+            gate, values = jax.nn.sigmoid(data()), data()
+            operands = (gate, values) if self.op == "linear_scan" else (values, gate)
+
+        options = {}
+        if self.option == "lengths":
+            options["seq_lengths"] = jax.random.randint(next(keys), (rows,), steps // 2, steps + 1)
+        elif self.option == "segments":
+            options["segment_ids"] = segment_ids(next(keys), (rows, steps), steps / 4)
+        elif self.option == "zoneout":
+            options["zoneout_mask"] = jax.random.bernoulli(next(keys), 0.9, self.shape)
+        return Inputs(operands, data(), options)
+
+    def verdict(self, row: Row) -> Row:
+        if jax.default_backend() == "cpu":
+            return within(OPS[self.op].cpu_target, row)
+        target = OPS[self.op].gpu_targets[(*MAIN_SHAPES, "odd").index(self.shape_name)]
+        if target is None:
+            step = 1e3 * row["forward_us"] / SHAPES[self.shape_name][1]
+            words = f"{step:.1f} of {SERIAL_NANOSECONDS_A_STEP} ns a step"
+            return {"target": words, "met": step <= SERIAL_NANOSECONDS_A_STEP}
+        target += BFLOAT16_ALLOWANCE if self.dtype == "bfloat16" else 0
+        return within(target * (1 if self.option in ("", "zoneout") else OPTION_ALLOWANCE), row)
+
+
+def all_cases(platform: str) -> list[Case]:
+    if platform == "cpu":
+        return [ScanCase(op, "pixels") for op in OPS]
+    parallel = [op for op in OPS if op != "indrnn_tanh"]
+    return [
+        *(ScanCase(op, name) for op in OPS for name in MAIN_SHAPES),
+        *(ScanCase(op, "odd") for op in parallel),
+        *(ScanCase(op, name, "bfloat16") for op in parallel for name in MAIN_SHAPES),
+        *(ScanCase("indrnn_relu", name, option=each) for each in OPTIONS for name in MAIN_SHAPES),
+    ]

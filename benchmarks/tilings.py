@@ -1,0 +1,85 @@
+"""The plans that tune.py tries. Each is the numbers of $JAX_EXT_TILING, in two parts."""
+
+import itertools
+from typing import NamedTuple
+
+from cases import Case
+from conv_cases import ConvCase
+
+SERIAL, PARALLEL, SPLIT = range(3)
+
+Numbers = tuple[int, ...]
+Plans = dict[Numbers, list[Numbers]]
+"""For each set of numbers that a kernel is compiled for, those that only shape its launch."""
+
+
+class ScanTiling(NamedTuple):
+    """See rust/cuda/src/scan/tiling.rs."""
+
+    engine: int
+    width: int
+    steps: int
+    max_warps: int
+    resident_warps: int
+    prefetch: int
+
+
+class ConvTiling(NamedTuple):
+    """See rust/cuda/src/conv/tiling.rs."""
+
+    bands: int
+    width: int
+    steps: int
+    max_threads: int
+    min_blocks: int
+
+
+def plans(case: Case, backward: bool) -> Plans:
+    if isinstance(case, ConvCase):
+        return _conv_plans(case, backward)
+    return _scan_plans(case, backward)
+
+
+def _scan_plans(case: Case, backward: bool) -> Plans:
+    """The tilings whose operands take a sensible share of a thread's registers."""
+    inputs = {"linear_scan": (2, 1), "forget_mult": (2, 2), "qrnn_pool": (3, 3)}.get(
+        case.op, (1, 0)
+    )
+    loads = inputs[backward] + 2 * backward + bool(case.option)
+
+    def sensible(t: ScanTiling) -> bool:
+        words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
+        share = loads * words * t.steps * (1 + t.prefetch) * t.resident_warps / 2048
+        if not 0.12 <= share <= 0.63 or case.shape[-1] % t.width or t.resident_warps % t.max_warps:
+            return False
+        if t.engine == SERIAL:
+            return t.max_warps <= 8 and t.resident_warps == 16 and not t.prefetch
+        composes = backward or case.op != "indrnn_tanh"
+        if not composes or t.max_warps < 8 or t.width * t.max_warps > 32:
+            return False
+        return t.resident_warps == 16 if t.engine == PARALLEL else not t.prefetch
+
+    engines = {"long": [SPLIT], "words": [SERIAL]}.get(case.shape_name, [SERIAL, PARALLEL, SPLIT])
+    grid = itertools.product(
+        engines, (1, 2, 4), (4, 8, 16, 32), (2, 4, 8, 16), (16, 24, 32), (0, 1)
+    )
+    return {t: [()] for t in itertools.starmap(ScanTiling, grid) if sensible(t)}
+
+
+def _conv_plans(case: ConvCase, backward: bool) -> Plans:
+    """The tilings that just fit a thread's registers, each with columns, run lengths and waves."""
+
+    def sensible(t: ConvTiling) -> bool:
+        taps = -(-case.taps // t.bands)
+        words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
+        needed = (2 + backward) * taps * t.width + 2 * (1 + backward) * words * t.steps + 30
+        share = needed * t.max_threads * t.min_blocks / 65536
+        least = 4 if case.taps < 32 else 8 * t.width
+        splits_well = taps <= 64 and (t.bands == 1 or taps >= 16)
+        return splits_well and 0.65 <= share <= 1 and least <= words * t.steps <= 32
+
+    widths = (2, 4, 8) if case.dtype == "bfloat16" else (1, 2, 4)
+    grid = itertools.product((1, 2, 4), widths, (4, 8, 16, 32), [128], (2, 3, 4, 6))
+    runs = (16, 32, 64, 128, 512) if case.taps <= 8 else (64, 128, 256, 512)
+    launches: list[Numbers] = list(itertools.product((32, 128), runs, range(1 + backward)))
+    return {t: launches for t in itertools.starmap(ConvTiling, grid) if sensible(t)}

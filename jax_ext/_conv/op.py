@@ -1,0 +1,74 @@
+"""From a convolution's checked arguments to its results."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_ext._checks import Implementation
+from jax_ext._conv.spec import ConvPass
+from jax_ext._dtypes import data_dtype, state_dtype
+from jax_ext._last_steps import last_steps
+from jax_ext._pass import derivative
+from jax_ext._pass.spec import Arrays
+from jax_ext._sequence import Sequences, with_rank
+from jax_ext._sharding import shard_like
+
+
+@functools.partial(
+    jax.jit, static_argnames=("silu", "newest_first", "return_carry", "implementation")
+)
+def convolve(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    sequences: Sequences,
+    *,
+    silu: bool = False,
+    newest_first: bool = False,
+    return_carry: bool = False,
+    implementation: Implementation,
+) -> Array | tuple[Array, Array]:
+    spec = ConvPass(
+        taps=w.shape[0],
+        silu=silu,
+        newest_first=newest_first,
+        time_axis=sequences.time_axis,
+        reverse=sequences.reverse,
+        data_dtype=data_dtype(x),
+        state_dtype=state_dtype(x, w, bias, sequences.initial_carry),
+        results=("output",),
+        implementation=implementation,
+    )
+    x = x.astype(spec.data_dtype)
+    operands = {"x": x} | _parameters(spec, w, bias, x.ndim) | _options(spec, sequences)
+    operands = shard_like(x, operands, spec.time_axis)
+    results = derivative.run(spec, operands)
+    if return_carry:
+        return last_steps(operands["x"], sequences), results["output"]
+    return results["output"]
+
+
+def _parameters(spec: ConvPass, w: Array, bias: Array | None, rank: int) -> Arrays:
+    batch_axes = [axis for axis in range(rank - 1) if axis != spec.time_axis]
+    parameters = {"w": jnp.expand_dims(w.astype(spec.state_dtype), batch_axes)}
+    if bias is not None:
+        parameters["bias"] = with_rank(bias.astype(spec.state_dtype), rank)
+    return parameters
+
+
+def _options(spec: ConvPass, sequences: Sequences) -> Arrays:
+    """The sequence options, as the operands of docs/ffi.md."""
+    flags = dataclasses.replace(sequences, initial_carry=None).flags()
+    options = {} if flags is None else {"flags": flags}
+    carry, steps = sequences.start(spec.data_dtype), sequences.shape[spec.time_axis]
+    if carry is None or spec.taps == 1 or steps == 0:
+        return options
+    if flags is None:
+        return {"initial_carry": carry}
+    first_step = sequences.first_valid_step()
+    # An empty row's carry feeds nothing, so a NaN in it must not reach the filter's gradient.
+    carry = jnp.where(first_step < steps, carry, 0)
+    return options | {"first_step": first_step, "initial_carry": carry}

@@ -1,0 +1,114 @@
+"""Both passes in plain JAX, with the kernels' operands and results."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_ext._pass.spec import Arrays, cotangent
+from jax_ext._sequence import StepFlag, positions_along
+
+if TYPE_CHECKING:
+    from jax_ext._conv.spec import ConvPass
+
+# XLA fuses this many shifted adds well. Wider filters loop, which keeps compile times short.
+_MAX_UNROLLED_TAPS = 32
+
+
+def run(spec: ConvPass, operands: Arrays) -> Arrays:
+    results = (_backward if spec.backward else _forward)(spec, operands)
+    return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
+
+
+def _forward(spec: ConvPass, operands: Arrays) -> Arrays:
+    z = _pre_activation(spec, operands)
+    return {"output": jax.nn.silu(z), "slopes": _silu_slope(z)} if spec.silu else {"output": z}
+
+
+def _backward(spec: ConvPass, operands: Arrays) -> Arrays:
+    shape = spec.output_shape(operands)
+    d_output = jnp.broadcast_to(operands["d_output"].astype(spec.state_dtype), shape)
+    # Without x, no gradient that is wanted depends on it.
+    operands = {"x": jnp.zeros_like(d_output), **operands}
+    moving = {
+        name: jnp.broadcast_to(operand, spec.result_shape(cotangent(name), shape))
+        for name, operand in operands.items()
+        if cotangent(name) in spec.results
+    }
+    z, pull_back = jax.vjp(
+        lambda moved: jnp.broadcast_to(_pre_activation(spec, operands | moved), shape), moving
+    )
+    if spec.silu:
+        slopes = operands["slopes"] if "slopes" in operands else _silu_slope(z)
+        d_output = _without_padding(d_output, operands) * slopes.astype(spec.state_dtype)
+    return {cotangent(name): gradient for name, gradient in pull_back(d_output)[0].items()}
+
+
+def _silu_slope(z: Array) -> Array:
+    gate = jax.nn.sigmoid(z)
+    return gate * (1 + z * (1 - gate))
+
+
+def _without_padding(values: Array, operands: Arrays) -> Array:
+    if "flags" not in operands:
+        return values
+    return jnp.where(StepFlag.PADDING.marks(operands["flags"]), 0, values)
+
+
+def _pre_activation(spec: ConvPass, operands: Arrays) -> Array:
+    axis = spec.time_axis
+
+    def in_order(values: Array) -> Array:
+        return jnp.flip(values, axis) if spec.reverse else values
+
+    x = in_order(operands["x"])
+    history = _history(spec, x, operands).astype(spec.state_dtype)
+    w = jnp.flip(operands["w"], axis) if spec.newest_first else operands["w"]
+    reach = _reach(spec, in_order(operands["flags"]), operands) if "flags" in operands else None
+
+    def term(tap: int | Array) -> Array:
+        seen = lax.dynamic_slice_in_dim(history, tap, x.shape[axis], axis)
+        if reach is not None:
+            # A select, since a product with 0 would let a NaN across the boundary.
+            seen = jnp.where(spec.taps - tap <= reach, seen, 0)
+        return seen * lax.dynamic_index_in_dim(w, tap, axis)
+
+    if spec.taps <= _MAX_UNROLLED_TAPS:
+        z = sum(map(term, range(1, spec.taps)), term(0))
+    else:
+        # Or the gradient would keep a shifted copy of x for each tap.
+        term = jax.checkpoint(term, prevent_cse=False)
+        z = lax.fori_loop(1, spec.taps, lambda tap, z: z + term(tap), term(0))
+    return _without_padding(in_order(z + operands.get("bias", 0)), operands)
+
+
+def _history(spec: ConvPass, x: Array, operands: Arrays) -> Array:
+    """W - 1 more steps and then x, with the carry laid just before each row's first valid step."""
+    axis, slots = spec.time_axis, spec.taps - 1
+
+    def padded(values: Array, before: int, after: int) -> Array:
+        return jnp.pad(values, [(before, after) if a == axis else (0, 0) for a in range(x.ndim)])
+
+    history = padded(x, slots, 0)
+    if "initial_carry" not in operands:
+        return history
+    carry = operands["initial_carry"].astype(x.dtype)
+    slot = positions_along(history.shape, axis) - operands.get("first_step", 0)
+    if "first_step" in operands:
+        carry = jnp.take_along_axis(carry, slot, axis, mode="clip")
+    else:
+        carry = padded(carry, 0, x.shape[axis])
+    return jnp.where((slot >= 0) & (slot < slots), carry, history)
+
+
+def _reach(spec: ConvPass, flags: Array, operands: Arrays) -> Array:
+    """How many steps of its segment, or of the carry, each step can see. Padding sees none."""
+    positions = positions_along(flags.shape, spec.time_axis)
+    starts = lax.cummax(jnp.where(StepFlag.CONTINUE.marks(flags), 0, positions), spec.time_axis)
+    reach = positions - starts + 1
+    if "first_step" in operands:
+        reach = jnp.where(starts == operands["first_step"], spec.taps, reach)
+    return jnp.where(StepFlag.PADDING.marks(flags), 0, reach)

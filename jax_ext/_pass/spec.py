@@ -1,0 +1,104 @@
+"""What a family of ops says about its forward and backward passes."""
+
+import abc
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jax import Array
+
+from jax_ext._checks import Implementation, Shape
+
+Arrays = dict[str, Array]
+"""A pass's operands or results, by the names in docs/ffi.md. All have the output's rank."""
+Names = tuple[str, ...]
+
+
+def cotangent(name: str) -> str:
+    return f"d_{name}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pass(abc.ABC):
+    """The static half of a forward or backward call."""
+
+    family: ClassVar[str]
+    """As in the names of the FFI targets."""
+
+    data_dtype: np.dtype
+    state_dtype: np.dtype
+    results: Names
+    implementation: Implementation
+    backward: bool = False
+    group_axes: tuple[int, ...] = ()
+    """The batch axes that parameter gradients keep. They are summed over the others."""
+
+    @property
+    @abc.abstractmethod
+    def large_operands(self) -> Names:
+        """The operands that can be as large as the output, so that `vmap` should not move them."""
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The FFI call's attributes, but for the names of its buffers."""
+        return {"state_dtype": self.state_dtype.name}
+
+    @abc.abstractmethod
+    def output_shape(self, operands: Mapping[str, Any]) -> Shape: ...
+
+    @abc.abstractmethod
+    def result_axes(self, result: str, rank: int) -> set[int]:
+        """The axes on which a result follows the output, in size and in sharding."""
+
+    def result_shape(self, result: str, output_shape: Shape) -> Shape:
+        axes = self.result_axes(result, len(output_shape))
+        return tuple(size if axis in axes else 1 for axis, size in enumerate(output_shape))
+
+    @abc.abstractmethod
+    def result_dtype(self, result: str) -> np.dtype: ...
+
+    @abc.abstractmethod
+    def scratch_size(self, operands: Collection[str], output_shape: Shape) -> int:
+        """In values of the state's dtype. It follows from shapes alone, to serve any device."""
+
+    @abc.abstractmethod
+    def in_plain_jax(self, operands: Arrays) -> Arrays:
+        """The pass without kernels: for `"xla"`, for other platforms and for higher derivatives."""
+
+    @property
+    def saved_results(self) -> Names:
+        """The results that a forward pass adds when a backward pass will follow."""
+        return ()
+
+    def gradients(self, perturbed: Names) -> Names:
+        """The operands whose gradients a backward pass computes, if these are asked for."""
+        return perturbed
+
+    @abc.abstractmethod
+    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
+        """What a backward pass needs of the forward one."""
+
+    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        """`cotangents` lacks those that are known to be zero, but has at least one."""
+        return residuals | cotangents
+
+    def with_batch_axis(self, new_axis: int) -> Self:
+        shifted = (axis + (axis >= new_axis) for axis in self.group_axes)
+        return dataclasses.replace(self, group_axes=tuple(sorted([new_axis, *shifted])))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequencePass(Pass):
+    """A pass along time, with channels on the last axis."""
+
+    time_axis: int
+    reverse: bool
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes | {"time_axis": np.int64(self.time_axis), "reverse": self.reverse}
+
+    def with_batch_axis(self, new_axis: int) -> Self:
+        time_axis = self.time_axis + (self.time_axis >= new_axis)
+        return dataclasses.replace(super().with_batch_axis(new_axis), time_axis=time_axis)

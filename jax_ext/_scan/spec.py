@@ -1,0 +1,92 @@
+"""The operands and results of a recurrence's passes."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_ext._checks import Shape
+from jax_ext._pass.spec import Arrays, Names, SequencePass, cotangent
+from jax_ext._scan import reference
+from jax_ext._scan.cell import Cell
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScanPass(SequencePass):
+    family = "scan"
+
+    cell: Cell
+
+    @property
+    def large_operands(self) -> Names:
+        return (*self.cell.inputs, "states", "d_output")
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes | {"cell": self.cell.name}
+
+    def is_param_gradient(self, result: str) -> bool:
+        return result in map(cotangent, self.cell.params)
+
+    def output_shape(self, operands: Mapping[str, Any]) -> Shape:
+        leading = lax.broadcast_shapes(*(operand.shape[:-1] for operand in operands.values()))
+        name = "states" if self.backward else self.cell.inputs[0]
+        return (*leading, operands[name].shape[-1] // self.cell.blocks(name))
+
+    def result_axes(self, result: str, rank: int) -> set[int]:
+        if self.is_param_gradient(result):
+            return {*self.group_axes, rank - 1}
+        if result in ("final_carry", "d_initial_carry"):
+            return set(range(rank)) - {self.time_axis}
+        return set(range(rank))
+
+    def result_shape(self, result: str, output_shape: Shape) -> Shape:
+        *leading, channels = super().result_shape(result, output_shape)
+        return (*leading, channels * self.cell.blocks(result.removeprefix("d_")))
+
+    def result_dtype(self, result: str) -> np.dtype:
+        if result == "states":
+            # Only bfloat16 has its state's range. Other narrow types would overflow or underflow.
+            has_range = self.data_dtype == jnp.bfloat16 and self.state_dtype == np.float32
+            rounds = has_range and not self.cell.needs_exact_states
+            return self.data_dtype if rounds else self.state_dtype
+        is_data = result in ("output", *map(cotangent, self.cell.inputs))
+        return self.data_dtype if is_data else self.state_dtype
+
+    def scratch_size(self, operands: Collection[str], output_shape: Shape) -> int:
+        """Room for each row's share of the parameter gradients, or for a GPU to split time."""
+        shares = sum(map(self.is_param_gradient, self.results))
+        # 6 / 124 is just under 5%, and leaves tiles of 128 steps some slack for the header.
+        values_per_tile = 6 * self.data_dtype.itemsize // self.state_dtype.itemsize
+        tile_values = output_shape[self.time_axis] // 124 * values_per_tile
+        sequences = math.prod(self.result_shape("final_carry", output_shape))
+        return sequences * jax.core.max_dim(shares, tile_values)
+
+    def in_plain_jax(self, operands: Arrays) -> Arrays:
+        return reference.run(self, operands)
+
+    @property
+    def saved_results(self) -> Names:
+        output_serves = self.cell.output_is_state and self.result_dtype("states") == self.data_dtype
+        return () if output_serves else ("states",)
+
+    def gradients(self, perturbed: Names) -> Names:
+        optional = (*self.cell.params, "initial_carry")
+        return (*self.cell.inputs, *(name for name in optional if name in perturbed))
+
+    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
+        unread = set(self.cell.inputs) - set(self.cell.backward_inputs)
+        kept = {name: operand for name, operand in operands.items() if name not in unread}
+        return kept | {"states": results.get("states", results["output"])}
+
+    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        if "d_output" in cotangents:
+            return residuals | cotangents
+        states = residuals["states"]
+        one_step = (1,) * (states.ndim - 1) + states.shape[-1:]
+        return residuals | cotangents | {"d_output": jnp.zeros(one_step, self.data_dtype)}

@@ -1,0 +1,70 @@
+// The forward pass of a depthwise convolution.
+
+#include "conv/reach.cuh"
+#include "conv/walk.cuh"
+#include "conv/window.cuh"
+
+struct Arguments {
+  FilterArguments filter;
+  Operand output;
+  Operand slopes;
+};
+static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
+
+struct ForwardPass {
+  static constexpr int kLead = kTaps - 1;
+
+  struct Slice {
+    Element x[kSteps];
+    Reaches reach;
+  };
+
+  const Run& run;
+  const Band filter;
+  const Vector bias;
+  const Track x, carry, output, slopes;
+  const ReachTrack reach;
+  Window window;
+
+  __device__ ForwardPass(const Arguments& arguments, const Run& run)
+      : run(run),
+        filter(arguments.filter.w, run),
+        bias(band() == 0 ? run.parameter(arguments.filter.bias, 0) : Vector{}),
+        x(run.past_carry(arguments.filter.x, band_lag(), kLead)),
+        carry(run.carry(arguments.filter.initial_carry, band_lag(), kLead)),
+        output(run.whole_row(arguments.output)),
+        slopes(run.whole_row(arguments.slopes)),
+        reach(arguments.filter.extents, run) {}
+
+  __device__ Slice load(int first) const {
+    Slice slice;
+    slice.reach = reach.load(first);
+    x.load(slice.x, first, carry);
+    return slice;
+  }
+
+  __device__ void admit(const Slice& slice, int s, int) { window.slide_within(slice.reach[s], widened(slice.x[s])); }
+
+  __device__ Vector apply(const Slice&, int) const { return filter.apply(window, bias); }
+
+  template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {
+    Vector values[kCount], slope[kCount];
+    each<kCount>([&](int s) {
+      const Vector z = run.unless_before_first_valid(first + s, totals[s]);
+      each<kWidth>([&](int c) {
+        values[s].at[c] = kSilu ? z.at[c] * sigmoid(z.at[c]) : z.at[c];
+        slope[s].at[c] = silu_slope(z.at[c]);
+      });
+    });
+    output.store(values, first);
+    if (kHasSlopes) slopes.store(slope, first);
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(kMaxThreads, kMinBlocks)
+    conv_forward(const __grid_constant__ Arguments arguments) {
+  const Assignment assignment(arguments.filter.extents);
+  const Run run(arguments.filter, assignment, i64(assignment.share) * blockDim.z + threadIdx.z);
+  ForwardPass pass(arguments, run);
+  walk(pass, run.steps);
+}

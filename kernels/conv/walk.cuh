@@ -1,0 +1,70 @@
+// Takes a pass along its run.
+#pragma once
+
+#include "conv/window.cuh"
+
+// Sums values across one axis of a block, through shared memory and in a fixed order.
+struct Exchange {
+  static constexpr int kSlots = kBands > 1 ? kSteps : sizeof(Vector) < 32 ? 32 / sizeof(Vector) : 1;
+
+  __device__ static Vector& slot(int index, int x, int y, int z) {
+    __shared__ Vector slots[kSlots][kMaxThreads];
+    return slots[index][(z * kBands + y) * blockDim.x + x];
+  }
+
+  __device__ static void put(int index, const Vector& values) { slot(index, threadIdx.x, band(), threadIdx.z) = values; }
+
+  __device__ static Vector sum_over_bands(int index) {
+    Vector total = slot(index, threadIdx.x, 0, threadIdx.z);
+    each<kBands - 1>([&](int other) { add(total, slot(index, threadIdx.x, other + 1, threadIdx.z)); });
+    return total;
+  }
+
+  __device__ static Vector sum_over_runs(int index) {
+    Vector total{};
+#pragma unroll 1
+    for (int run = 0; run < blockDim.z; ++run) add(total, slot(index, threadIdx.x, band(), run));
+    return total;
+  }
+};
+
+// A pass supplies:
+//   kLead                    how many steps before its run it has to see, to fill its windows
+//   load(first)              a slice's operands
+//   admit(slice, s, step)    slides its windows on to a step
+//   apply(slice, s)          its band's part of that step's result
+//   finish(totals, first)    stores the results of some steps
+template <class Pass> __device__ void walk(Pass& pass, int steps) {
+  int first = -(Pass::kLead + kSteps - 1) / kSteps * kSteps;
+  auto next = pass.load(first);
+  for (; first < steps; first += kSteps) {
+    const auto slice = next;
+    if (first + kSteps < steps) next = pass.load(first + kSteps);
+    if (first < 0) {
+      each<kSteps>([&](int s) { pass.admit(slice, s, first + s); });
+      continue;
+    }
+
+    Vector parts[kSteps];
+    each<kSteps>([&](int s) {
+      pass.admit(slice, s, first + s);
+      const Vector part = pass.apply(slice, s);
+      parts[s] = slice.reach[s] == 0 ? Vector{} : part;
+    });
+    if (kBands == 1) {
+      pass.finish(parts, first);
+      continue;
+    }
+
+    __syncthreads();
+    each<kSteps>([&](int s) { Exchange::put(s, parts[s]); });
+    __syncthreads();
+    constexpr int kTurn = kSteps % kBands == 0 ? kSteps / kBands : 1;  // the steps that a band finishes at once
+#pragma unroll 1
+    for (int turn = band() * kTurn; turn < kSteps; turn += kBands * kTurn) {
+      Vector totals[kTurn];
+      each<kTurn>([&](int s) { totals[s] = Exchange::sum_over_bands(turn + s); });
+      pass.finish(totals, first + turn);
+    }
+  }
+}

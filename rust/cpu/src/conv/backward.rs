@@ -1,0 +1,205 @@
+//! The backward pass. One window over the pre-activation's cotangent g serves both gradients:
+//! `d_x[t] = Σ w[lag]·g[t + lag]`, and `d_w[lag] += x[t]·g[t + lag]`.
+
+use std::sync::{Mutex, PoisonError};
+
+use fearless_simd::{Level, dispatch};
+use jax_ext_core::Array;
+use jax_ext_core::conv::{Backward, Filter};
+
+use super::operands::{Operands, Segment};
+use super::totals::{Shares, Totals};
+use super::window::Window;
+use super::{silu_slope, strips_of};
+use crate::Threads;
+use crate::memory::{Lanes, Reader, Writer, read_row};
+use crate::real::{Real, add_to};
+use crate::strips::{Strip, part};
+
+/// The filter's gradient moves to `f64` totals this often, so that its error does not grow with T.
+const STEPS_PER_SUBTOTAL: usize = 256;
+
+struct Call<'a, 'b> {
+    filter: &'a Filter<&'b [u8]>,
+    d_output: &'a Array<&'b [u8]>,
+    slopes: &'a Option<Array<&'b [u8]>>,
+    recomputes: bool,
+    has_carry: bool,
+    wants_d_w: bool,
+}
+
+struct Results<'a> {
+    d_x: Option<Writer<'a>>,
+    d_initial_carry: Option<Writer<'a>>,
+}
+
+struct Workspace<S> {
+    filter: Window<S>,
+    cotangents: Window<S>,
+    d_filter: Window<S>,
+    /// To recompute SiLU: the inputs that the walk is coming to, and the filter in their order.
+    inputs: Window<S>,
+    mirrored_filter: Window<S>,
+    bias: Lanes<S>,
+    g: Lanes<S>,
+    spare: Lanes<S>,
+}
+
+pub fn run<S: Real>(backward: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    let call = Call {
+        filter: &backward.filter,
+        d_output: &backward.d_output,
+        slopes: &backward.slopes,
+        recomputes: backward.recomputes(),
+        has_carry: backward.has_carry(),
+        wants_d_w: backward.d_w.is_some(),
+    };
+    let taps = call.filter.taps();
+    let totals = Mutex::new(Totals::new(&call.filter.frame, [backward.d_w, backward.d_bias]));
+    if let Some(strips) = strips_of(call.filter, threads) {
+        let mut d_x = backward.d_x.map(|array| strips.of_steps(array));
+        let mut d_carry = backward.d_initial_carry.map(|array| strips.of_slots(array, taps - 1));
+        let level = Level::new();
+        strips.for_each(
+            threads,
+            || Results { d_x: d_x.as_mut().map(part), d_initial_carry: d_carry.as_mut().map(part) },
+            || Workspace::<S> {
+                filter: Window::new(taps),
+                cotangents: Window::new(taps),
+                d_filter: Window::new(taps),
+                inputs: Window::new(taps),
+                mirrored_filter: Window::new(taps),
+                bias: Lanes::default(),
+                g: Lanes::default(),
+                spare: Lanes::default(),
+            },
+            |workspace, strip, results| {
+                let shares = dispatch!(level, _ => run_strip(&call, &strip, results, workspace));
+                totals.lock().unwrap_or_else(PoisonError::into_inner).add(strip, shares);
+            },
+        );
+    }
+    totals.into_inner().unwrap_or_else(PoisonError::into_inner).write();
+}
+
+#[inline(always)]
+fn run_strip<S: Real>(
+    call: &Call<'_, '_>,
+    strip: &Strip,
+    mut results: Results<'_>,
+    workspace: &mut Workspace<S>,
+) -> Shares {
+    let frame = &call.filter.frame;
+    let operands = Operands::new(call.filter, strip);
+    let (width, taps) = (operands.width, operands.taps);
+    let d_output = Reader::new(frame, call.d_output, strip);
+    let slopes = call.slopes.as_ref().map(|slopes| Reader::new(frame, slopes, strip));
+    workspace.start_strip(call, &operands, strip);
+    let (mut d_w, mut d_bias) = (vec![0.0; taps * width], vec![0.0; width]);
+    if let Some(d_carry) = &mut results.d_initial_carry {
+        // No segment follows the carry of an empty row.
+        (0..taps - 1).for_each(|slot| d_carry.clear(slot));
+    }
+
+    let mut walked = 0;
+    for segment in operands.segments() {
+        if segment.is_padding {
+            results.d_x.iter_mut().for_each(|d_x| segment.steps.clone().for_each(|t| d_x.clear(t)));
+            continue;
+        }
+        workspace.start_segment(call, &operands, &segment);
+        let (last, length) = (segment.steps.end - 1, segment.steps.len());
+        let carried = if call.has_carry && segment.follows_carry { taps - 1 } else { 0 };
+        for back in 0..length + carried {
+            let destination = if back < length {
+                let step = last - back;
+                d_output.read(step, &mut workspace.g.0[..width]);
+                if call.filter.silu {
+                    workspace.pull_back_silu(&operands, &segment, step, slopes);
+                }
+                add_to(&mut d_bias, &workspace.g.0[..width]);
+                results.d_x.as_mut().map(|d_x| (d_x, step))
+            } else {
+                workspace.g.0[..width].fill(S::zero());
+                results
+                    .d_initial_carry
+                    .as_mut()
+                    .map(|d_carry| (d_carry, length + carried - 1 - back))
+            };
+            let Workspace { filter, cotangents, d_filter, g, spare, .. } = workspace;
+            cotangents.slide(g);
+            if let Some((writer, index)) = destination {
+                spare.0[..width].fill(S::zero());
+                cotangents.add_products(filter, spare);
+                writer.write(index, &spare.0[..width]);
+            }
+            if call.wants_d_w {
+                operands.read_input(&segment, last, back, spare);
+                d_filter.add_scaled(cotangents, spare);
+            }
+            walked += 1;
+            if walked % STEPS_PER_SUBTOTAL == 0 {
+                workspace.flush_filter_gradient(call, width, &mut d_w);
+            }
+        }
+    }
+    workspace.flush_filter_gradient(call, width, &mut d_w);
+    [d_w, d_bias]
+}
+
+impl<S: Real> Workspace<S> {
+    #[inline(always)]
+    fn start_strip(&mut self, call: &Call<'_, '_>, operands: &Operands<'_>, strip: &Strip) {
+        operands.load_filter((0..operands.taps).rev(), &mut self.filter, &mut self.spare);
+        self.d_filter.reset(operands.width);
+        if call.recomputes {
+            operands.load_filter(0..operands.taps, &mut self.mirrored_filter, &mut self.spare);
+            read_row(&call.filter.frame, &call.filter.bias, strip, &mut self.bias);
+            self.inputs.reset(operands.width);
+        }
+    }
+
+    #[inline(always)]
+    fn start_segment(&mut self, call: &Call<'_, '_>, operands: &Operands<'_>, segment: &Segment) {
+        self.cotangents.reset(operands.width);
+        if call.recomputes {
+            for lag in 0..operands.taps - 1 {
+                operands.read_input(segment, segment.steps.end - 1, lag, &mut self.spare);
+                self.inputs.slide(&self.spare);
+            }
+        }
+    }
+
+    /// Multiplies `g` by SiLU's slope at `step`.
+    #[inline(always)]
+    fn pull_back_silu(
+        &mut self,
+        operands: &Operands<'_>,
+        segment: &Segment,
+        step: usize,
+        saved: Option<Reader<'_>>,
+    ) {
+        let width = operands.width;
+        if let Some(saved) = saved {
+            saved.read(step, &mut self.spare.0[..width]);
+        } else {
+            operands.read_input(segment, step, operands.taps - 1, &mut self.spare);
+            self.inputs.slide(&self.spare);
+            self.spare.0[..width].copy_from_slice(&self.bias.0[..width]);
+            self.inputs.add_products(&self.mirrored_filter, &mut self.spare);
+            self.spare.0[..width].iter_mut().for_each(|z| *z = silu_slope(*z));
+        }
+        self.g.0[..width].iter_mut().zip(&self.spare.0).for_each(|(g, &slope)| *g = *g * slope);
+    }
+
+    #[inline(always)]
+    fn flush_filter_gradient(&mut self, call: &Call<'_, '_>, width: usize, totals: &mut [f64]) {
+        let oldest = call.filter.taps() - 1;
+        for (tap, totals) in totals.chunks_exact_mut(width).enumerate() {
+            let lag = if call.filter.newest_first { tap } else { oldest - tap };
+            self.d_filter.read(lag, &mut self.spare);
+            add_to(totals, &self.spare.0);
+        }
+        self.d_filter.reset(width);
+    }
+}

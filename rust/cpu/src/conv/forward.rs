@@ -1,0 +1,88 @@
+//! The forward pass.
+
+use fearless_simd::{Level, dispatch};
+use jax_ext_core::conv::{Filter, Forward};
+
+use super::operands::Operands;
+use super::window::Window;
+use super::{silu_slope, strips_of};
+use crate::Threads;
+use crate::memory::{Lanes, Writer, read_row};
+use crate::real::Real;
+use crate::strips::{Strip, part};
+
+struct Results<'a> {
+    output: Writer<'a>,
+    slopes: Option<Writer<'a>>,
+}
+
+struct Workspace<S> {
+    filter: Window<S>,
+    inputs: Window<S>,
+    bias: Lanes<S>,
+    z: Lanes<S>,
+    spare: Lanes<S>,
+}
+
+pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    let filter = &call.filter;
+    let Some(strips) = strips_of(filter, threads) else { return };
+    let mut output = strips.of_steps(call.output);
+    let mut slopes = call.slopes.map(|array| strips.of_steps(array));
+    let level = Level::new();
+    strips.for_each(
+        threads,
+        || Results { output: part(&mut output), slopes: slopes.as_mut().map(part) },
+        || Workspace::<S> {
+            filter: Window::new(filter.taps()),
+            inputs: Window::new(filter.taps()),
+            bias: Lanes::default(),
+            z: Lanes::default(),
+            spare: Lanes::default(),
+        },
+        |workspace, strip, results| {
+            dispatch!(level, _ => run_strip(filter, &strip, results, workspace));
+        },
+    );
+}
+
+#[inline(always)]
+fn run_strip<S: Real>(
+    call: &Filter<&[u8]>,
+    strip: &Strip,
+    mut results: Results<'_>,
+    workspace: &mut Workspace<S>,
+) {
+    let Workspace { filter, inputs, bias, z, spare } = workspace;
+    let operands = Operands::new(call, strip);
+    let width = operands.width;
+    operands.load_filter((0..operands.taps).rev(), filter, spare);
+    read_row(&call.frame, &call.bias, strip, bias);
+    inputs.reset(width);
+
+    for segment in operands.segments() {
+        for lag in (1..operands.taps).rev() {
+            operands.read_input(&segment, segment.steps.start, lag, spare);
+            inputs.slide(spare);
+        }
+        for step in segment.steps.clone() {
+            if segment.is_padding {
+                z.0[..width].fill(S::zero());
+            } else {
+                operands.read_input(&segment, step, 0, spare);
+                inputs.slide(spare);
+                z.0[..width].copy_from_slice(&bias.0[..width]);
+                inputs.add_products(filter, z);
+            }
+            let z = &mut z.0[..width];
+            if let Some(slopes) = &mut results.slopes {
+                spare.0.iter_mut().zip(&*z).for_each(|(slope, &z)| *slope = silu_slope(z));
+                slopes.write(step, &spare.0[..width]);
+            }
+            if call.silu {
+                z.iter_mut().for_each(|z| *z = *z * z.lane_sigmoid());
+            }
+            results.output.write(step, z);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Depthwise convolutions.
+//!
+//! A strip is walked one segment at a time, with a window of the steps behind it. The carry counts
+//! as W - 1 more steps just before its segment.
+
+mod backward;
+mod forward;
+mod operands;
+mod totals;
+mod window;
+
+use jax_ext_core::DType;
+use jax_ext_core::conv::{Backward, Filter, Forward};
+
+use crate::Threads;
+use crate::memory::MAX_CHANNELS;
+use crate::real::Real;
+use crate::strips::Strips;
+use window::BLOCK;
+
+/// Runs a convolution.
+pub fn conv_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    match call.filter.frame.state_dtype {
+        DType::F64 => forward::run::<f64>(call, threads),
+        _ => forward::run::<f32>(call, threads),
+    }
+}
+
+/// Runs a convolution's backward pass.
+pub fn conv_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    match call.filter.frame.state_dtype {
+        DType::F64 => backward::run::<f64>(call, threads),
+        _ => backward::run::<f32>(call, threads),
+    }
+}
+
+/// Strips narrow enough for the filter, its gradient and a window to stay in the L1 cache.
+fn strips_of(filter: &Filter<&[u8]>, threads: &dyn Threads) -> Option<Strips> {
+    const BYTES_PER_WINDOW: usize = 10 << 10;
+    let blocks = BYTES_PER_WINDOW / (filter.taps() * BLOCK * filter.frame.state_dtype.size());
+    Strips::new(&filter.frame, (blocks * BLOCK).clamp(BLOCK, MAX_CHANNELS), threads.count())
+}
+
+#[inline(always)]
+fn silu_slope<S: Real>(z: S) -> S {
+    let gate = z.lane_sigmoid();
+    gate * (S::one() + z * (S::one() - gate))
+}

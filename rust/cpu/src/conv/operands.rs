@@ -1,0 +1,108 @@
+//! A strip of the operands that both passes read. Steps count in the forward pass's order.
+
+use std::iter::from_fn;
+use std::ops::Range;
+
+use bytemuck::pod_read_unaligned;
+use jax_ext_core::conv::Filter;
+use jax_ext_core::{DType, StepFlag};
+
+use super::window::Window;
+use crate::memory::{Lanes, MAX_CHANNELS, Reader};
+use crate::real::Real;
+use crate::strips::Strip;
+
+/// Steps that belong together.
+pub struct Segment {
+    pub steps: Range<usize>,
+    pub is_padding: bool,
+    pub follows_carry: bool,
+}
+
+pub struct Operands<'a> {
+    pub width: usize,
+    pub taps: usize,
+    steps: usize,
+    first_step: usize,
+    x: Option<Reader<'a>>,
+    w: Reader<'a>,
+    flags: Option<Reader<'a>>,
+    carry: Option<Reader<'a>>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(filter: &Filter<&'a [u8]>, strip: &Strip) -> Self {
+        let frame = &filter.frame;
+        let reader = |array| Reader::new(frame, array, strip);
+        let first_step = filter.first_step.as_ref().map_or(0, |array| {
+            let bytes = &reader(array).at(0)[..array.dtype.size()];
+            match array.dtype {
+                DType::I32 => pod_read_unaligned::<i32>(bytes).into(),
+                _ => pod_read_unaligned::<i64>(bytes),
+            }
+        });
+        Self {
+            // The `min` changes nothing, but lets the compiler drop bounds checks.
+            width: strip.channels.len().min(MAX_CHANNELS),
+            taps: filter.taps(),
+            steps: frame.steps(),
+            first_step: first_step.clamp(0, frame.steps() as i64) as usize,
+            x: filter.x.as_ref().map(reader),
+            w: Reader::directed(frame, &filter.w, strip, !filter.newest_first),
+            flags: filter.flags.as_ref().map(reader),
+            carry: filter.initial_carry.as_ref().map(|c| Reader::directed(frame, c, strip, false)),
+        }
+    }
+
+    /// Slides the taps in by their lags. The last that `lags` gives becomes the newest.
+    #[inline(always)]
+    pub fn load_filter<S: Real>(
+        &self,
+        lags: impl Iterator<Item = usize>,
+        filter: &mut Window<S>,
+        spare: &mut Lanes<S>,
+    ) {
+        filter.reset(self.width);
+        for lag in lags {
+            self.w.read(lag, &mut spare.0[..self.width]);
+            filter.slide(spare);
+        }
+    }
+
+    /// The input `lag` steps before `step`, as `segment` sees it.
+    #[inline(always)]
+    pub fn read_input<S: Real>(
+        &self,
+        segment: &Segment,
+        step: usize,
+        lag: usize,
+        lanes: &mut Lanes<S>,
+    ) {
+        let values = &mut lanes.0[..self.width];
+        let before_start = (segment.steps.start + lag).saturating_sub(step);
+        match (self.x, self.carry) {
+            (Some(x), _) if before_start == 0 => x.read(step - lag, values),
+            (_, Some(carry)) if segment.follows_carry && (1..self.taps).contains(&before_start) => {
+                carry.read(self.taps - 1 - before_start, values)
+            }
+            _ => values.fill(S::zero()),
+        }
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = Segment> {
+        let flag = |step| self.flags.map_or(StepFlag::Continue, |flags| flags.at(step)[0].into());
+        let mut next = 0;
+        from_fn(move || {
+            let start = Some(next).filter(|&start| start < self.steps)?;
+            let is_padding = flag(start) == StepFlag::Padding;
+            let goes_on = if is_padding { StepFlag::Padding } else { StepFlag::Continue };
+            next =
+                (start + 1..self.steps).find(|&step| flag(step) != goes_on).unwrap_or(self.steps);
+            Some(Segment {
+                steps: start..next,
+                is_padding,
+                follows_carry: start == self.first_step,
+            })
+        })
+    }
+}

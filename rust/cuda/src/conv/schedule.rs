@@ -1,0 +1,74 @@
+//! Cuts rows into runs, and deals the runs to blocks. A pure function of the shape and the device.
+
+use super::tiling::Tiling;
+use crate::{Device, WARP_SIZE};
+
+/// What has to be walked.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    pub columns_per_row: usize,
+    pub groups: usize,
+    pub rows_per_group: usize,
+    /// In a row, with the carry's if they have results.
+    pub steps: usize,
+    /// The steps that a run has to look at before its first.
+    pub lead: usize,
+    /// How many shares of the parameter gradients the scratch can hold, if there are any to sum.
+    pub most_shares: Option<usize>,
+}
+
+/// The run-time shape of a launch. See `Extents` in `kernels/conv/run.cuh`.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    /// A block's columns, bands and runs.
+    pub block: [usize; 3],
+    pub run_steps: usize,
+    pub runs_per_row: usize,
+    pub shares: usize,
+}
+
+impl Schedule {
+    pub fn choose(work: &Workload, tiling: Tiling, device: Device) -> Self {
+        #[cfg(feature = "tuning")]
+        if let Some([.., columns, run_steps, waves]) = crate::forced_plan::<8>() {
+            let plan = Self::new(work, tiling, columns, run_steps);
+            return if waves == 0 { plan } else { plan.within(waves, work, tiling, device) };
+        }
+        let candidates =
+            (0..8).map(|power| Self::new(work, tiling, WARP_SIZE, tiling.steps << power));
+        candidates.min_by_key(|plan| plan.cost(work, tiling, device)).expect("there are candidates")
+    }
+
+    /// With as many shares as there is room for.
+    fn new(work: &Workload, tiling: Tiling, most_columns: usize, longest_run: usize) -> Self {
+        let threads = tiling.max_threads / tiling.bands;
+        let columns = work.columns_per_row.min(most_columns).min(1 << threads.ilog2());
+        let runs_per_row = work.steps.div_ceil(longest_run).max(1);
+        let runs = work.rows_per_group * runs_per_row;
+        // CUDA allows a block no more than 64 threads along z.
+        let runs_per_block = (threads / columns).min(runs).min(64);
+        Self {
+            block: [columns, tiling.bands, runs_per_block],
+            run_steps: work.steps.div_ceil(runs_per_row).max(1).next_multiple_of(tiling.steps),
+            runs_per_row,
+            shares: runs.div_ceil(runs_per_block).min(work.most_shares.unwrap_or(usize::MAX)),
+        }
+    }
+
+    /// With no more shares than the device holds in so many waves.
+    fn within(self, waves: usize, work: &Workload, tiling: Tiling, device: Device) -> Self {
+        let room = waves * device.multiprocessors * tiling.min_blocks;
+        Self { shares: self.shares.min(room / (self.blocks(work) / self.shares)).max(1), ..self }
+    }
+
+    pub fn blocks(&self, work: &Workload) -> usize {
+        work.columns_per_row.div_ceil(self.block[0]) * self.shares * work.groups
+    }
+
+    /// The steps that the busiest multiprocessor walks, one after another.
+    fn cost(&self, work: &Workload, tiling: Tiling, device: Device) -> usize {
+        let waves = self.blocks(work).div_ceil(device.multiprocessors * tiling.min_blocks);
+        let turns = (work.rows_per_group * self.runs_per_row).div_ceil(self.shares * self.block[2]);
+        waves * turns * (self.run_steps + work.lead + tiling.steps)
+    }
+}

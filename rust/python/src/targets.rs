@@ -1,0 +1,83 @@
+//! The FFI targets of `docs/ffi.md`: their names, their attributes, and what runs them.
+
+use jax_ext_core::{FrameOptions, conv, scan};
+use jax_ext_cpu::{self as cpu, Threads};
+use jax_ext_cuda::{self as cuda, Device, Launch};
+use xla_ffi::{Attributes, Error};
+
+use crate::decode::Options;
+use crate::handlers::{DeviceCall, HostCall, Target, internal};
+
+/// Declares a target from its name, what checks a call, what runs it on a CPU and what plans it.
+macro_rules! target {
+    ($target:ident, $name:literal, $check:path, $run:path, $plan:path) => {
+        pub struct $target;
+
+        impl Target for $target {
+            const NAME: &str = $name;
+
+            fn run(call: HostCall<'_>, threads: &dyn Threads) -> Result<(), Error> {
+                call.check($check).map(|call| $run(call, threads))
+            }
+
+            fn plan(call: DeviceCall<'_>, device: Device) -> Result<Vec<Launch>, Error> {
+                $plan(&call.check($check)?, device).map_err(internal)
+            }
+        }
+    };
+}
+
+target!(
+    ScanForward,
+    "jax_ext_scan_forward_v1",
+    scan::Forward::new,
+    cpu::scan_forward,
+    cuda::plan_scan_forward
+);
+target!(
+    ScanBackward,
+    "jax_ext_scan_backward_v1",
+    scan::Backward::new,
+    cpu::scan_backward,
+    cuda::plan_scan_backward
+);
+target!(
+    ConvForward,
+    "jax_ext_conv_forward_v1",
+    conv::Forward::new,
+    cpu::conv_forward,
+    cuda::plan_conv_forward
+);
+target!(
+    ConvBackward,
+    "jax_ext_conv_backward_v1",
+    conv::Backward::new,
+    cpu::conv_backward,
+    cuda::plan_conv_backward
+);
+
+impl<'a> Options<'a> for FrameOptions<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self {
+            state_dtype: attributes.text("state_dtype")?,
+            time_axis: attributes.index("time_axis")?,
+            reverse: attributes.bool("reverse")?,
+        })
+    }
+}
+
+impl<'a> Options<'a> for scan::Options<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self { cell: attributes.text("cell")?, frame: Options::take(attributes)? })
+    }
+}
+
+impl<'a> Options<'a> for conv::Options<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self {
+            activation: attributes.text("activation")?,
+            newest_first: attributes.bool("newest_first")?,
+            frame: Options::take(attributes)?,
+        })
+    }
+}
