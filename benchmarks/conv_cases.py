@@ -14,7 +14,7 @@ TAPS = {"speech": 20, "mamba": 4, "broad": 64, "pixels": 20, "odd": 20}
 TARGETS = {"speech": 1.5, "mamba": 1.12, "broad": 3}
 PACKED_ALLOWANCE = 1.1
 # Both sides of the widths at which the filter is cut into more bands, and on to the limit.
-WIDTHS = (1, 2, 8, 16, 32, 33, 65, 128, 256, 1024)
+WIDTHS = (1, 4, 8, 16, 32, 65, 128, 129, 256, 1024)
 
 
 class ConvCase(Case):

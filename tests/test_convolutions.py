@@ -14,7 +14,7 @@ import jax_ext
 from problems import EVERYTHING, TOLERANCES, Problem, assert_close, assert_trees_close, problem
 
 # Both sides of each point at which a plan changes.
-WIDTHS = [1, 2, 3, 4, 8, 9, 16, 17, 20, 32, 33, 64, 65, 100, 257, 1023, 1024]
+WIDTHS = [1, 2, 3, 4, 8, 9, 11, 20, 21, 32, 33, 64, 65, 129, 257, 1023, 1024]
 
 
 def column(values):

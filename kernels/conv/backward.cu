@@ -47,7 +47,7 @@ struct BackwardPass {
   const Vector bias;
   const Track x, carry, d_output, slopes, d_x, d_carry;
   const ReachTrack reach, input_reach;
-  Window cotangents;
+  Window window;  // of g
   Window inputs;  // the step's own is the oldest
 
   __device__ BackwardPass(const Arguments& arguments, const Run& run, Subtotals& subtotals)
@@ -74,7 +74,7 @@ struct BackwardPass {
     return slice;
   }
 
-  __device__ void admit(const Slice& slice, int s, int step) {
+  __device__ Vector newest(const Slice& slice, int s, int step) {
     Vector g = widened(slice.d_output[s]);
     if (kHasSlopes) each<kWidth>([&](int c) { g.at[c] *= slice.slopes[s][c]; });
     if (kRecomputes) {
@@ -82,7 +82,7 @@ struct BackwardPass {
       const Vector z = pre_activation(slice.input_reach[s]);
       each<kWidth>([&](int c) { g.at[c] *= silu_slope(d_output.holds(step) ? z.at[c] : 0); });
     }
-    cotangents.slide_within(slice.reach[s], g);
+    return g;
   }
 
   __device__ Vector pre_activation(int reach) const {
@@ -95,13 +95,13 @@ struct BackwardPass {
   }
 
   __device__ Vector apply(const Slice& slice, int s) {
-    add(subtotals.d_bias, cotangents.values[0]);
+    add(subtotals.d_bias, window.values[0]);
     if (kWantsFilterGradient) {
       Vector input = kRecomputes ? inputs.values[kTaps - 1] : widened(slice.x[s]);
       if (slice.reach[s] == 0) input = {};
-      each<kTaps>([&](int tap) { add_product(subtotals.d_taps[tap], input, cotangents.values[tap]); });
+      each<kTaps>([&](int tap) { add_product(subtotals.d_taps[tap], input, window.values[tap]); });
     }
-    return kWantsInputGradient ? filter.apply(cotangents, {}) : Vector{};
+    return kWantsInputGradient ? filter.apply(window, {}) : Vector{};
   }
 
   template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {

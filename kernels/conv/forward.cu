@@ -43,7 +43,7 @@ struct ForwardPass {
     return slice;
   }
 
-  __device__ void admit(const Slice& slice, int s, int) { window.slide_within(slice.reach[s], widened(slice.x[s])); }
+  __device__ Vector newest(const Slice& slice, int s, int) const { return widened(slice.x[s]); }
 
   __device__ Vector apply(const Slice&, int) const { return filter.apply(window, bias); }
 

@@ -31,7 +31,8 @@ struct Exchange {
 // A pass supplies:
 //   kLead                    how many steps before its run it has to see, to fill its windows
 //   load(first)              a slice's operands
-//   admit(slice, s, step)    slides its windows on to a step
+//   window                   the values that its filter lies over
+//   newest(slice, s, step)   the value that a step slides into the window
 //   apply(slice, s)          its band's part of that step's result
 //   finish(totals, first)    stores the results of some steps
 template <class Pass> __device__ void walk(Pass& pass, int steps) {
@@ -41,13 +42,15 @@ template <class Pass> __device__ void walk(Pass& pass, int steps) {
     const auto slice = next;
     if (first + kSteps < steps) next = pass.load(first + kSteps);
     if (first < 0) {
-      each<kSteps>([&](int s) { pass.admit(slice, s, first + s); });
+      // Trimming once, in place of a check at each step, saves many registers.
+      each<kSteps>([&](int s) { pass.window.slide(pass.newest(slice, s, first + s)); });
+      if (kHasFlags && first == -kSteps) pass.window.trim(slice.reach[kSteps - 1]);
       continue;
     }
 
     Vector parts[kSteps];
     each<kSteps>([&](int s) {
-      pass.admit(slice, s, first + s);
+      pass.window.slide_within(slice.reach[s], pass.newest(slice, s, first + s));
       const Vector part = pass.apply(slice, s);
       parts[s] = slice.reach[s] == 0 ? Vector{} : part;
     });

@@ -26,7 +26,12 @@ struct Window {
     values[0] = newest;
   }
 
-  // Slides, and drops all that lies outside the step's segment. Dropping selects, so no NaN stays.
+  // Drops all that lies outside the step's segment. Dropping selects, so no NaN stays.
+  __device__ void trim(int reach) {
+    each<kTaps>([&](int age) { values[age] = band_lag() + age < reach ? values[age] : Vector{}; });
+  }
+
+  // Slides a trimmed window, and keeps it so.
   __device__ void slide_within(int reach, const Vector& newest) {
     if (kHasFlags && reach <= 1) {
       // Keeps this a branch, which is rarely taken, where a select for each tap would cost more.

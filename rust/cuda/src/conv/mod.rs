@@ -162,6 +162,7 @@ impl<'a> Plan<'a> {
             rows_per_group: frame.rows() / groups,
             steps: frame.steps() + if walks_carry { variant.taps - 1 } else { 0 },
             lead: band_lead * if variant.recomputes() { 2 } else { 1 },
+            takes_turns: variant.pass == Pass::Backward,
             most_shares,
         }
     }

@@ -3,6 +3,9 @@
 use super::tiling::Tiling;
 use crate::{Device, WARP_SIZE};
 
+/// A thread sums a whole run's products in the state's dtype, so this bounds the rounding error.
+const LONGEST_RUN: usize = 1024;
+
 /// What has to be walked.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
@@ -13,6 +16,8 @@ pub struct Workload {
     pub steps: usize,
     /// The steps that a run has to look at before its first.
     pub lead: usize,
+    /// Whether a thread can walk one run after another.
+    pub takes_turns: bool,
     /// How many shares of the parameter gradients the scratch can hold, if there are any to sum.
     pub most_shares: Option<usize>,
 }
@@ -34,9 +39,15 @@ impl Schedule {
             let plan = Self::new(work, tiling, columns, run_steps);
             return if waves == 0 { plan } else { plan.within(waves, work, tiling, device) };
         }
-        let candidates =
-            (0..8).map(|power| Self::new(work, tiling, WARP_SIZE, tiling.steps << power));
-        candidates.min_by_key(|plan| plan.cost(work, tiling, device)).expect("there are candidates")
+        // Short runs keep the blocks close together in memory, but each reads its lead again.
+        let longest = (2 * work.lead * work.lead).clamp(2 * tiling.steps, LONGEST_RUN);
+        let runs = (0..).map(|power| tiling.steps << power).take_while(|&run| run <= longest);
+        let candidates = runs.flat_map(|run| {
+            let plan = Self::new(work, tiling, WARP_SIZE, run);
+            [work.takes_turns.then(|| plan.within(1, work, tiling, device)), Some(plan)]
+        });
+        let cheapest = candidates.flatten().min_by_key(|plan| plan.cost(work, tiling, device));
+        cheapest.expect("there are candidates")
     }
 
     /// With as many shares as there is room for.
@@ -69,6 +80,41 @@ impl Schedule {
     fn cost(&self, work: &Workload, tiling: Tiling, device: Device) -> usize {
         let waves = self.blocks(work).div_ceil(device.multiprocessors * tiling.min_blocks);
         let turns = (work.rows_per_group * self.runs_per_row).div_ceil(self.shares * self.block[2]);
-        waves * turns * (self.run_steps + work.lead + tiling.steps)
+        let start_up = work.lead + tiling.steps;
+        waves * (turns * (self.run_steps + start_up) + start_up)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_run_has_a_thread_and_every_share_has_room() {
+        let device = Device { multiprocessors: 132, architecture: 90 };
+        for (columns_per_row, rows_per_group, steps) in
+            [(1, 1, 1), (3, 70_000, 4), (65_536, 1, 4), (1003, 7, 1001), (512, 1, 1 << 20)]
+        {
+            for (bands, most_shares) in [(1, None), (1, Some(1)), (4, Some(39)), (32, None)] {
+                let tiling = Tiling { bands, width: 1, steps: 8, max_threads: 256, min_blocks: 1 };
+                let takes_turns = most_shares.is_some();
+                let work = Workload {
+                    columns_per_row,
+                    groups: 2,
+                    rows_per_group,
+                    steps,
+                    lead: 19,
+                    takes_turns,
+                    most_shares,
+                };
+                let plan = Schedule::choose(&work, tiling, device);
+                assert!(plan.block.iter().product::<usize>() <= tiling.max_threads);
+                assert!(plan.runs_per_row * plan.run_steps >= steps);
+                assert_eq!(plan.run_steps % tiling.steps, 0);
+                assert!((1..=most_shares.unwrap_or(usize::MAX)).contains(&plan.shares));
+                let threads = plan.shares * plan.block[2];
+                assert!(takes_turns || threads >= rows_per_group * plan.runs_per_row);
+            }
+        }
     }
 }

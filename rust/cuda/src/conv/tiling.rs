@@ -1,7 +1,15 @@
 //! Chooses what a thread holds in registers. `benchmarks/tune.py` times the alternatives.
 
 use super::variant::Variant;
-use crate::Pass;
+use crate::{Pass, WARP_SIZE};
+
+const REGISTER_FILE: usize = 1 << 16;
+/// The registers that one column's band of the filter may take.
+const BAND_WORDS: usize = 64;
+/// The registers up to which windows may grow by taking in neighbouring channels.
+const WINDOW_WORDS: usize = 120;
+/// Addresses, bounds and sums.
+const OTHER_REGISTERS: usize = 45;
 
 /// The compile-time shape of a block's work. See `kernels/conv/config.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +30,34 @@ impl Tiling {
         {
             return Self { bands, width, steps, max_threads, min_blocks };
         }
-        let words = variant.state.size() / 4;
-        let most_taps = if variant.recomputes() { variant.taps } else { 32 / words };
-        let bands = variant.taps.div_ceil(most_taps);
-        let taps = variant.taps.div_ceil(bands);
-        let widest = widest_access.min(8 / variant.data.size()).min(4 / words);
-        let width = 1 << (16 / (taps * words)).clamp(1, widest).ilog2();
-        let min_blocks = if variant.pass == Pass::Backward && taps * words > 22 { 1 } else { 2 };
-        Self { bands, width, steps: 8 / words, max_threads: 256, min_blocks }
+        let backward = variant.pass == Pass::Backward;
+        let state_words = variant.state.size() / 4;
+        // The filter, its gradient, and a window each for the cotangent and for x.
+        let windows = 2 + usize::from(backward) + usize::from(variant.recomputes());
+
+        // Bands cost a trip through shared memory, so there are as few as registers allow.
+        let most_taps = if variant.recomputes() { variant.taps } else { BAND_WORDS / state_words };
+        let bands = variant.taps.div_ceil(most_taps).next_power_of_two();
+        let column_words = variant.taps.div_ceil(bands) * state_words;
+        let widest = widest_access.min(8 / variant.data.size()).min(4 / state_words);
+        let width = 1 << (WINDOW_WORDS / (windows.max(3) * column_words)).clamp(1, widest).ilog2();
+        let window_words = windows * column_words * width;
+
+        // Long slices keep more loads in flight, and shift a long window less often.
+        let slice_words = match (backward, column_words) {
+            (true, 33..) => 8,
+            (true, 9..) if variant.recomputes() => 8,
+            (false, 9..) => 32,
+            _ => 16,
+        };
+        let step_words = (width * variant.data.size()).div_ceil(4);
+        let steps = (slice_words / step_words.max(state_words)).max(4);
+
+        // Each array has one slice in use and one on its way.
+        let arrays = 1 + usize::from(backward) * (1 + usize::from(variant.has_slopes));
+        let registers = window_words + 2 * arrays * steps * step_words + OTHER_REGISTERS;
+        let max_threads = (bands * WARP_SIZE).clamp(128, 256);
+        let min_blocks = (REGISTER_FILE / registers.clamp(128, 256) / max_threads).max(1);
+        Self { bands, width, steps, max_threads, min_blocks }
     }
 }
