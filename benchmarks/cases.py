@@ -22,6 +22,8 @@ SHAPES: dict[str, tuple[int, ...]] = {
     "speech": (32, 512, 2048),
     "mamba": (8, 4096, 2048),
     "broad": (32, 512, 1024),
+    "images": (16, 48, 96, 96),
+    "patches": (1000, 48, 1, 1),
 }
 CPU_SPEED_UP = 3
 
@@ -31,7 +33,8 @@ Keys = Iterator[Array]
 
 class Inputs(NamedTuple):
     operands: tuple[Array, ...]
-    cotangent: Array
+    cotangent: Any
+    """With the structure of the op's results."""
     options: dict[str, Array]
 
 
@@ -65,7 +68,7 @@ class Case(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def function(self, implementation: str = "kernel") -> Callable[..., Array]: ...
+    def function(self, implementation: str = "kernel") -> Callable[..., Any]: ...
 
     @abc.abstractmethod
     def draw(self, keys: Keys) -> Inputs: ...
@@ -85,6 +88,11 @@ class Case(abc.ABC):
 
 def within(multiple: float, row: Row) -> Row:
     return {"target": f"{multiple:.2f}× floor", "met": row["times_floor"] <= multiple}
+
+
+def near_baseline(multiple: float, name: str, row: Row) -> Row:
+    cost = row["both_us"] / row["baseline_us"]
+    return {"target": f"{cost:.2f} of {multiple}× {name}", "met": cost <= multiple}
 
 
 def ahead_of_plain_jax(row: Row) -> Row:

@@ -24,7 +24,9 @@ class Contender:
 
     forward: Callable[..., Any]
     both: Callable[..., Any]
-    """Returns what `restore` turns into the output, then each operand's gradient."""
+    """Returns what `restore` turns into the outputs, then each operand's gradient."""
+    memory: Callable[..., int] | None = None
+    """The peak bytes that `both` allocates, its results included."""
     clock: Callable[..., float] = timing.device_time
     prepare: Callable[[Any], Any] = _unchanged
     restore: Callable[[Any], Any] = _unchanged
@@ -47,20 +49,25 @@ def gpu_module(name: str) -> Any:
         raise Skipped(f"{error.name} is not installed") from error
 
 
-def of_jax(op: Callable[..., Array], **fields: Any) -> Contender:
+def of_jax(op: Callable[..., Any], **fields: Any) -> Contender:
     def forward(operands: Any, _: Array, options: Any) -> Array:
         return op(*operands, **options)
 
     def both(operands: Any, cotangent: Array, options: Any) -> tuple[Array, ...]:
         output, pull_back = jax.vjp(functools.partial(op, **options), *operands)
-        return output, *pull_back(cotangent)
+        return *jax.tree.leaves(output), *pull_back(cotangent)
 
-    return Contender(jax.jit(forward), jax.jit(both), **fields)
+    def memory(*arguments: Any) -> int:
+        plan: Any = jitted.lower(*arguments).compile().memory_analysis()
+        return plan.temp_size_in_bytes + plan.output_size_in_bytes
+
+    jitted = jax.jit(both)
+    return Contender(jax.jit(forward), jitted, memory, **fields)
 
 
-def to_torch(operands: tuple[Array, ...], cotangent: Array) -> tuple[Any, Any]:
+def to_torch(operands: tuple[Array, ...], cotangent: Any) -> tuple[Any, Any]:
     torch = gpu_module("torch")
-    *leaves, d_output = map(torch.from_dlpack, jax.block_until_ready((*operands, cotangent)))
+    leaves, d_output = jax.tree.map(torch.from_dlpack, jax.block_until_ready((operands, cotangent)))
     return [leaf.requires_grad_() for leaf in leaves], d_output
 
 
@@ -82,6 +89,12 @@ def of_torch(op: Callable[..., Any], **fields: Any) -> Contender:
         output = op(*operands)
         gradients = torch.autograd.grad(output, operands, cotangent)
         torch.cuda.synchronize()
-        return output.detach(), *gradients
+        return *(each.detach() for each in jax.tree.leaves(output)), *gradients
 
-    return Contender(forward, both, **fields)
+    def memory(*arguments: Any) -> int:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        both(*arguments)
+        return torch.cuda.max_memory_allocated() - before
+
+    return Contender(forward, both, memory, **fields)

@@ -8,7 +8,18 @@ import jax
 from jax import Array
 
 import jax_ext
-from cases import SHAPES, Case, Inputs, Keys, Row, ahead_of_plain_jax, normal, segment_ids, within
+from cases import (
+    SHAPES,
+    Case,
+    Inputs,
+    Keys,
+    Row,
+    ahead_of_plain_jax,
+    near_baseline,
+    normal,
+    segment_ids,
+    within,
+)
 
 TAPS = {"speech": 20, "mamba": 4, "broad": 64, "pixels": 20, "odd": 20}
 TARGETS = {"speech": 1.5, "mamba": 1.12, "broad": 3}
@@ -56,9 +67,7 @@ class ConvCase(Case):
         if jax.default_backend() == "cpu":
             return ahead_of_plain_jax(row)
         if self.option == "packed":
-            cost = row["both_us"] / row["baseline_us"]
-            words = f"{cost:.2f} of {PACKED_ALLOWANCE}× dense"
-            return {"target": words, "met": cost <= PACKED_ALLOWANCE}
+            return near_baseline(PACKED_ALLOWANCE, "dense", row)
         has_target = self.shape_name in TARGETS and not self.option
         return within(TARGETS[self.shape_name], row) if has_target else {}
 

@@ -28,7 +28,8 @@ def _measure(contender: Contender, case: Case, inputs: list[Inputs], expected: A
     for index, pair in enumerate(zip(results, expected, strict=True)):
         if not (error := relative_error(*pair)) <= case.tolerance:
             raise AssertionError(f"{case.name}: result {index} is off by {error:.2g}")
-    return {
+    memory = {"peak_mb": contender.memory(*sets[0]) / 1e6} if contender.memory else {}
+    return memory | {
         "forward_us": contender.clock(contender.forward, sets),
         "both_us": contender.clock(contender.both, sets),
     }
@@ -36,7 +37,8 @@ def _measure(contender: Contender, case: Case, inputs: list[Inputs], expected: A
 
 def pass_time(inputs: list[Inputs]) -> float:
     """The cost of reading or writing one array of the output's size."""
-    return timing.device_time(jax.jit(lambda x: x + 1), [(each.cotangent,) for each in inputs]) / 2
+    arrays = [tuple(jax.tree.leaves(each.cotangent)[:1]) for each in inputs]
+    return timing.device_time(jax.jit(lambda x: x + 1), arrays) / 2
 
 
 def run(case: Case, peers: Peers, wants: PeerFilter) -> Row:

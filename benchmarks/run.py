@@ -18,6 +18,8 @@ import conv_peers
 import jax_ext
 import model_rows
 import op_rows
+import potential_cases
+import potential_peers
 import scan_cases
 import scan_peers
 import timing
@@ -25,11 +27,15 @@ from cases import Case, Row
 from contender import Peers
 from op_rows import PeerFilter
 
-COLUMNS = "{:38} {:>8} {:>8} {:>8} {:>7}  {:27} {}"
+COLUMNS = "{:46} {:>8} {:>8} {:>8} {:>7} {:>7}  {:27} {}"
 
 
 def all_cases() -> dict[Case, Peers]:
-    families = (scan_cases, scan_peers), (conv_cases, conv_peers)
+    families = (
+        (scan_cases, scan_peers),
+        (conv_cases, conv_peers),
+        (potential_cases, potential_peers),
+    )
     platform = jax.default_backend()
     return {
         case: peers.peers_of(case) for own, peers in families for case in own.all_cases(platform)
@@ -57,7 +63,7 @@ def describe(row: Row) -> str:
     verdict = f"{'met' if row['met'] else 'MISSED'}: {row['target']}" if "target" in row else ""
     peers = ", ".join(peer(*item) for item in row["peers"].items())
     times = cell("forward_us"), cell("both_us"), cell("floor_us"), cell("times_floor", 2)
-    return COLUMNS.format(row["name"], *times, verdict, peers).rstrip()
+    return COLUMNS.format(row["name"], *times, cell("peak_mb", 0), verdict, peers).rstrip()
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -81,7 +87,11 @@ def main(argv: list[str] | None = None) -> None:
         "jax_ext": jax_ext.__version__,
     }
     print(", ".join(f"{name} {value}" for name, value in setup.items()))
-    print(COLUMNS.format("µs", "forward", "both", "floor", "× floor", "target", "peers, both"))
+    print(
+        COLUMNS.format(
+            "µs", "forward", "both", "floor", "× floor", "peak MB", "target", "peers, both"
+        )
+    )
     rows = []
     for name in names:
         rows.append({"name": name} | known[name](lambda peer: bool(arguments.peers.search(peer))))

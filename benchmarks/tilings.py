@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cases import Case
 from conv_cases import ConvCase
+from potential_cases import PotentialCase
 
 SERIAL, PARALLEL, SPLIT = range(3)
 
@@ -37,6 +38,10 @@ class ConvTiling(NamedTuple):
 def plans(case: Case, backward: bool) -> Plans:
     if isinstance(case, ConvCase):
         return _conv_plans(case, backward)
+    if isinstance(case, PotentialCase):
+        # Items and blocks on a multiprocessor, then waves and bins. See rust/cuda/src/potential.
+        launches = list(itertools.product((1, 2) if backward else (1, 4, 16), (128, 256, 512)))
+        return {tiling: [*launches] for tiling in itertools.product((2, 4), (3, 4, 5))}
     return _scan_plans(case, backward)
 
 
@@ -74,9 +79,8 @@ def _conv_plans(case: ConvCase, backward: bool) -> Plans:
         words = max(t.width // 2, 1) if case.dtype == "bfloat16" else t.width
         needed = (2 + backward) * taps * t.width + 2 * (1 + backward) * words * t.steps + 30
         share = needed * t.max_threads * t.min_blocks / 65536
-        least = 4 if case.taps < 32 else 8 * t.width
         splits_well = taps <= 64 and (t.bands == 1 or taps >= 16)
-        return splits_well and 0.65 <= share <= 1 and least <= words * t.steps <= 32
+        return splits_well and 0.65 <= share <= 1 and 4 <= words * t.steps <= 32
 
     widths = (2, 4, 8) if case.dtype == "bfloat16" else (1, 2, 4)
     grid = itertools.product((1, 2, 4), widths, (4, 8, 16, 32), [128], (2, 3, 4, 6))

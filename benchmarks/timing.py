@@ -13,6 +13,8 @@ import numpy as np
 
 # Inputs rotate until they pass this size, so that no cache holds them.
 ROTATION_BYTES = 200e6
+# Inputs so small that this many fit in a cache are not bound by memory anyway.
+MAX_COPIES = 64
 MIN_CALLS = 15
 WALL_SECONDS = 0.3
 
@@ -20,7 +22,7 @@ Arguments = tuple[Any, ...]
 
 
 def copies_needed(bytes_per_copy: int) -> int:
-    return math.floor(ROTATION_BYTES / bytes_per_copy) + 1
+    return min(math.floor(ROTATION_BYTES / bytes_per_copy) + 1, MAX_COPIES)
 
 
 def keep_freed_memory() -> None:

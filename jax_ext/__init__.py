@@ -1,4 +1,4 @@
-"""Fused GPU and CPU kernels for element-wise recurrences in JAX.
+"""Fused GPU and CPU kernels for element-wise recurrences, and related ops, in JAX.
 
 Flax layers are in `jax_ext.nnx`.
 """
@@ -7,6 +7,7 @@ from importlib import metadata as _metadata
 
 from jax_ext._convolutions import causal_conv, row_conv
 from jax_ext._forget_mult import forget_mult
+from jax_ext._gmm_potential import gmm_potential
 from jax_ext._indrnn import indrnn
 from jax_ext._linear_scan import linear_scan
 from jax_ext._qrnn import qrnn_pool
@@ -16,6 +17,7 @@ from jax_ext._segments import segment_ids_from_offsets
 __all__ = [
     "causal_conv",
     "forget_mult",
+    "gmm_potential",
     "indrnn",
     "linear_scan",
     "qrnn_pool",

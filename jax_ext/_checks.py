@@ -127,11 +127,24 @@ def probability(name: str, value: Any) -> float:
     return chance
 
 
+def integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a static integer, got {value!r}")
+    return int(value)
+
+
+def axis(name: str, value: Any, array_name: str, array_shape: Shape) -> int:
+    """An axis of an array, counted from the front."""
+    if not -len(array_shape) <= integer(name, value) < len(array_shape):
+        raise ValueError(
+            f"{name} must be an axis of {array_name}, which has shape {array_shape}, got {value}"
+        )
+    return int(value) % len(array_shape)
+
+
 def size(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
     if not jax.export.is_symbolic_dim(value):
-        if isinstance(value, bool) or not isinstance(value, int | np.integer):
-            raise TypeError(f"{name} must be a static integer, got {value!r}")
-        if value < least:
+        if integer(name, value) < least:
             raise ValueError(f"{name} must be at least {least}, got {value}")
         if value > most:
             raise ValueError(f"{name} must be at most {most}, got {value}")

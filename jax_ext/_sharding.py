@@ -4,7 +4,9 @@ import jax
 from jax import Array, lax
 
 
-def shard_like(data: Array, operands: dict[str, Array], time_axis: int) -> dict[str, Array]:
+def shard_like(
+    data: Array, operands: dict[str, Array], time_axis: int | None = None
+) -> dict[str, Array]:
     """Under an explicit mesh, shards operands as `data` is, but for time and broadcast axes.
 
     Gradients come out sharded like the data, and JAX wants them sharded like their operands.

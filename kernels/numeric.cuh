@@ -87,10 +87,16 @@ template <class T, int kCount> struct Pack {
   }
 };
 
-// Unlike `fmax`, keeps a NaN.
+// Unlike `fmax` and `fmin`, these two keep a NaN.
 template <class Real> __device__ Real relu(Real z) { return z < 0 ? Real(0) : z; }
+template <class Real> __device__ Real at_most(Real z, Real limit) { return z > limit ? limit : z; }
 
 #if __CUDA_ARCH__ >= 800
+__device__ inline float at_most(float z, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(z) : "f"(limit));
+  return z;
+}
+
 __device__ inline float relu(float z) {
   asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(z));
   return z;

@@ -62,6 +62,17 @@ def assert_trees_close(actual, expected, tolerance=1e-5):
     jax.tree.map(functools.partial(assert_close, tolerance=tolerance), actual, expected)
 
 
+def slopes_of(loss, operand):
+    """The gradient by central differences. `loss` takes no arguments, and reads `operand`."""
+    slopes = np.zeros_like(operand)
+    for index in np.ndindex(operand.shape):
+        for sign in (1, -1):
+            operand[index] += sign * 1e-6
+            slopes[index] += sign * loss() / 2e-6
+            operand[index] -= sign * 1e-6
+    return slopes
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(function, static, operands, traced, cotangents):
     def op(operands):

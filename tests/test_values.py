@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jax_ext
-from problems import EVERYTHING, MASKED_CELLS, assert_close, cells_and, problem
+from problems import EVERYTHING, MASKED_CELLS, assert_close, cells_and, problem, slopes_of
 
 DTYPES = ["float32", "bfloat16", "float16", "float64"]
 MASKS = [None, "bool", "bool by step", "float", "float by channel", "scalar"]
@@ -24,13 +24,7 @@ def test_the_oracle_agrees_with_finite_differences(cell, mask):
         return sum((results[name] * weight).sum() for name, weight in case.cotangents.items())
 
     for name, operand in case.operands.items():
-        slopes = np.zeros_like(operand)
-        for index in np.ndindex(operand.shape):
-            for sign in (1, -1):
-                operand[index] += sign * 1e-6
-                slopes[index] += sign * loss() / 2e-6
-                operand[index] -= sign * 1e-6
-        assert_close(gradients[f"d_{name}"], slopes, 1e-7, name)
+        assert_close(gradients[f"d_{name}"], slopes_of(loss, operand), 1e-7, name)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class ConvPass(SequencePass):
     def result_dtype(self, result: str) -> np.dtype:
         return self.state_dtype if result in _PARAM_GRADIENTS else self.data_dtype
 
-    def scratch_size(self, operands: Collection[str], output_shape: Shape) -> int:
+    def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for what a GPU makes of the flags, and for shares of the parameter gradients."""
         steps = output_shape[self.time_axis]
         padded = self._with_steps(output_shape, steps + self.taps + 30)

@@ -5,12 +5,11 @@ import functools
 from typing import Any
 
 import jax
-from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._checks import Shape
 from jax_ext._pass import primitive
-from jax_ext._pass.spec import Arrays, Pass, cotangent
+from jax_ext._pass.spec import Arrays, Pass
 from jax_ext._sharding import vary_together
 
 Shapes = tuple[tuple[str, Shape], ...]
@@ -44,18 +43,9 @@ def _backward(
     spec: Pass, shapes: Shapes, residuals: Residuals, cotangents: dict[str, Any]
 ) -> tuple[dict[str, Any]]:
     saved, wanted = residuals
-    given = {cotangent(n): x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
-    spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
-    gradients = primitive.bind(spec, spec.backward_operands(saved, given)) if given else {}
-    return ({name: _sum_to(gradients.get(cotangent(name)), shape, spec) for name, shape in shapes},)
-
-
-def _sum_to(gradient: Array | None, shape: Shape, spec: Pass) -> Array | None:
-    """Sums an input's gradient over the axes along which the input broadcasts."""
-    if gradient is None or gradient.shape == shape:
-        return gradient
-    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
-    return gradient.astype(spec.state_dtype).sum(axes, keepdims=True).astype(gradient.dtype)
+    given = {n: x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
+    gradients = primitive.pull_back(spec, saved, given, {n: x for n, x in shapes if n in wanted})
+    return ({name: gradients.get(name) for name, _ in shapes},)
 
 
 _run.defvjp(_forward, _backward, symbolic_zeros=True)

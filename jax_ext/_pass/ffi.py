@@ -6,6 +6,7 @@ from jax_ext._pass.spec import Arrays, Pass
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
+    operands = spec.for_kernels(operands)
     shape = spec.output_shape(operands)
     results = {
         name: jax.ShapeDtypeStruct(spec.result_shape(name, shape), spec.result_dtype(name))

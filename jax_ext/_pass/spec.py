@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,18 +19,26 @@ def cotangent(name: str) -> str:
     return f"d_{name}"
 
 
+def tangent(name: str) -> str:
+    return f"tangent_{name}"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pass(abc.ABC):
     """The static half of a forward or backward call."""
 
     family: ClassVar[str]
     """As in the names of the FFI targets."""
+    saves_only_operands: ClassVar[bool] = False
+    """If so, the forward pass's JVP can be transposed into the backward kernel."""
 
     data_dtype: np.dtype
     state_dtype: np.dtype
     results: Names
     implementation: Implementation
     backward: bool = False
+    linearised: bool = False
+    """Whether the operands include tangents, and the results are the forward pass's tangents."""
     group_axes: tuple[int, ...] = ()
     """The batch axes that parameter gradients keep. They are summed over the others."""
 
@@ -58,8 +66,12 @@ class Pass(abc.ABC):
     @abc.abstractmethod
     def result_dtype(self, result: str) -> np.dtype: ...
 
+    def for_kernels(self, operands: Arrays) -> Arrays:
+        """Expands any operand that broadcasts in a way that the FFI format does not allow."""
+        return operands
+
     @abc.abstractmethod
-    def scratch_size(self, operands: Collection[str], output_shape: Shape) -> int:
+    def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """In values of the state's dtype. It follows from shapes alone, to serve any device."""
 
     @abc.abstractmethod
@@ -82,6 +94,10 @@ class Pass(abc.ABC):
     def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         """`cotangents` lacks those that are known to be zero, but has at least one."""
         return residuals | cotangents
+
+    def known_gradients(self, residuals: Arrays, cotangents: Arrays) -> Arrays | None:
+        """A backward pass's results, where they need no kernel."""
+        return None
 
     def with_batch_axis(self, new_axis: int) -> Self:
         shifted = (axis + (axis >= new_axis) for axis in self.group_axes)

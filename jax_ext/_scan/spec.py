@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -58,7 +58,7 @@ class ScanPass(SequencePass):
         is_data = result in ("output", *map(cotangent, self.cell.inputs))
         return self.data_dtype if is_data else self.state_dtype
 
-    def scratch_size(self, operands: Collection[str], output_shape: Shape) -> int:
+    def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for each row's share of the parameter gradients, or for a GPU to split time."""
         shares = sum(map(self.is_param_gradient, self.results))
         # 6 / 124 is just under 5%, and leaves tiles of 128 steps some slack for the header.

@@ -7,6 +7,7 @@ if _find_spec("flax") is None:
 
 from jax_ext.nnx._bidirectional import Bidirectional
 from jax_ext.nnx._conv import CausalConv, RowConv
+from jax_ext.nnx._gmm_potential import GMMPotential
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 from jax_ext.nnx._torch_state import load_torch_state
@@ -15,6 +16,7 @@ __all__ = [
     "QRNN",
     "Bidirectional",
     "CausalConv",
+    "GMMPotential",
     "IndRNN",
     "IndRNNRecurrence",
     "QRNNLayer",

@@ -9,6 +9,7 @@ mod array;
 mod cell;
 pub mod conv;
 mod frame;
+pub mod potential;
 pub mod scan;
 
 pub use array::{Array, DType, Named};

@@ -1,6 +1,7 @@
 //! The CPU kernels.
 //!
-//! Time runs serially, SIMD lanes run across channels, and threads take rows or blocks of channels.
+//! In sequences, time runs serially, SIMD lanes run across channels, and threads take rows or blocks
+//! of channels.
 //! No result depends on the number of threads or on the instruction set.
 
 #![forbid(unsafe_code)]
@@ -8,12 +9,14 @@
 mod cells;
 mod conv;
 mod memory;
+mod potential;
 mod real;
 mod scan;
 mod strips;
 
 pub use conv::{conv_backward, conv_forward};
 use jax_ext_core::scan::{Backward, Forward};
+pub use potential::{potential_backward, potential_forward};
 
 /// Threads that a kernel may borrow.
 pub trait Threads {

@@ -10,6 +10,9 @@ use num_traits::{AsPrimitive, Float};
 pub trait Real:
     Float + Pod + Send + Sync + AsPrimitive<f32> + AsPrimitive<f64> + From<f32>
 {
+    /// The least power of two that overflows.
+    const MAX_EXPONENT: f64;
+
     fn from_f64(value: f64) -> Self;
     fn widen_halves(halves: &[f16], values: &mut [Self]);
     fn narrow_to_halves(values: &[Self], halves: &mut [f16]);
@@ -17,9 +20,13 @@ pub trait Real:
     fn lane_tanh(self) -> Self;
     /// The logistic function, likewise.
     fn lane_sigmoid(self) -> Self;
+    /// 2 to a power below `MAX_EXPONENT - 1`, likewise. Results near the subnormals may be 0.
+    fn lane_exp2(self) -> Self;
 }
 
 impl Real for f32 {
+    const MAX_EXPONENT: f64 = Self::MAX_EXP as f64;
+
     fn from_f64(value: f64) -> Self {
         value as f32
     }
@@ -49,9 +56,19 @@ impl Real for f32 {
         let (scale, excess) = exp_parts(-self.clamp(-LIMIT, LIMIT));
         if self < -LIMIT { 0.0 } else { 1.0 / (1.0 + scale * (1.0 + excess)) }
     }
+
+    #[inline(always)]
+    fn lane_exp2(self) -> Self {
+        const LEAST: f32 = -125.0;
+        let (n, scale) = nearest_power(if self < LEAST { LEAST } else { self });
+        let value = scale * (1.0 + small_expm1((self - n) * std::f32::consts::LN_2));
+        if self < LEAST { 0.0 } else { value }
+    }
 }
 
 impl Real for f64 {
+    const MAX_EXPONENT: f64 = Self::MAX_EXP as f64;
+
     fn from_f64(value: f64) -> Self {
         value
     }
@@ -73,24 +90,37 @@ impl Real for f64 {
     fn lane_sigmoid(self) -> Self {
         1.0 / (1.0 + (-self).exp())
     }
+
+    #[inline(always)]
+    fn lane_exp2(self) -> Self {
+        self.exp2()
+    }
 }
 
 /// `2ⁿ` and `expm1(r)`, where `z = n·ln 2 + r` and `|z| ≤ 87`. It neither branches nor calls.
 #[inline(always)]
 fn exp_parts(z: f32) -> (f32, f32) {
-    // Adding this rounds to an integer, and leaves that integer in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
     // ln 2 in two parts. The first is short, so that its product with n is exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-    const TAYLOR: [f32; 6] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5];
+    let (n, scale) = nearest_power(z * std::f32::consts::LOG2_E);
+    (scale, small_expm1(z - n * LN_2_HIGH - n * LN_2_LOW))
+}
 
-    let shifted = z * std::f32::consts::LOG2_E + ROUNDER;
-    let n = shifted - ROUNDER;
-    let r = z - n * LN_2_HIGH - n * LN_2_LOW;
-    let series = TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * r + term);
-    let scale = f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()));
-    (scale, r + r * r * series)
+/// The nearest integer n, and `2ⁿ`, which must be a normal number.
+#[inline(always)]
+fn nearest_power(exponent: f32) -> (f32, f32) {
+    // Adding this rounds to an integer, and leaves that integer in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let shifted = exponent + ROUNDER;
+    (shifted - ROUNDER, f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits())))
+}
+
+/// For `|r| ≤ ln 2 / 2`.
+#[inline(always)]
+fn small_expm1(r: f32) -> f32 {
+    const TAYLOR: [f32; 6] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5];
+    r + r * r * TAYLOR[1..].iter().fold(TAYLOR[0], |sum, term| sum * r + term)
 }
 
 #[inline(always)]
@@ -154,6 +184,15 @@ mod tests {
             let exact = f64::from(z).lane_sigmoid();
             assert!((f64::from(z.lane_sigmoid()) - exact).abs() <= 3e-7 * exact, "sigmoid({z})");
         }
+    }
+
+    #[test]
+    fn exp2_is_accurate_over_its_range() {
+        for z in (-125_000..127_000).map(|thousandths| thousandths as f32 / 1e3) {
+            let exact = f64::from(z).exp2();
+            assert!((f64::from(z.lane_exp2()) - exact).abs() <= 2e-7 * exact, "exp2({z})");
+        }
+        assert_eq!([f32::NEG_INFINITY, -200.0, 0.0].map(f32::lane_exp2), [0.0, 0.0, 1.0]);
     }
 
     #[test]

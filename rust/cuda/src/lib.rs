@@ -9,6 +9,7 @@ mod coverage;
 mod device;
 mod layout;
 mod nvrtc;
+mod potential;
 mod scan;
 mod sum_rows;
 
@@ -16,6 +17,7 @@ pub use conv::{plan_conv_backward, plan_conv_forward};
 pub use coverage::covering_programs;
 pub use device::{Address, Device, Launch, Stream};
 pub use nvrtc::{Compiled, Program, set_nvrtc_folders};
+pub use potential::{plan_potential_backward, plan_potential_forward};
 pub use scan::{plan_scan_backward, plan_scan_forward};
 
 const WARP_SIZE: usize = 32;

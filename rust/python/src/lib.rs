@@ -12,7 +12,9 @@ use pyo3::types::PyCapsule;
 use xla_ffi::Handler;
 
 use handlers::{Cpu, Cuda, Target};
-use targets::{ConvBackward, ConvForward, ScanBackward, ScanForward};
+use targets::{
+    ConvBackward, ConvForward, PotentialBackward, PotentialForward, ScanBackward, ScanForward,
+};
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
     let (pointer, name) = (xla_ffi::entry_point::<H>(), c"xla._CUSTOM_CALL_TARGET");
@@ -35,6 +37,8 @@ fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
         handlers_of::<ScanBackward>(py)?,
         handlers_of::<ConvForward>(py)?,
         handlers_of::<ConvBackward>(py)?,
+        handlers_of::<PotentialForward>(py)?,
+        handlers_of::<PotentialBackward>(py)?,
     ])
 }
 

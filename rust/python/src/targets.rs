@@ -1,6 +1,6 @@
 //! The FFI targets of `docs/ffi.md`: their names, their attributes, and what runs them.
 
-use jax_ext_core::{FrameOptions, conv, scan};
+use jax_ext_core::{FrameOptions, conv, potential, scan};
 use jax_ext_cpu::{self as cpu, Threads};
 use jax_ext_cuda::{self as cuda, Device, Launch};
 use xla_ffi::{Attributes, Error};
@@ -55,6 +55,20 @@ target!(
     cpu::conv_backward,
     cuda::plan_conv_backward
 );
+target!(
+    PotentialForward,
+    "jax_ext_potential_forward_v1",
+    potential::Forward::new,
+    cpu::potential_forward,
+    cuda::plan_potential_forward
+);
+target!(
+    PotentialBackward,
+    "jax_ext_potential_backward_v1",
+    potential::Backward::new,
+    cpu::potential_backward,
+    cuda::plan_potential_backward
+);
 
 impl<'a> Options<'a> for FrameOptions<'a> {
     fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
@@ -79,5 +93,11 @@ impl<'a> Options<'a> for conv::Options<'a> {
             newest_first: attributes.bool("newest_first")?,
             frame: Options::take(attributes)?,
         })
+    }
+}
+
+impl<'a> Options<'a> for potential::Options<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self { state_dtype: attributes.text("state_dtype")? })
     }
 }

@@ -1,0 +1,32 @@
+// The Gaussian-mixture potential f and its derivative.
+
+#include "potential/mixture.cuh"
+#include "potential/tile.cuh"
+
+struct Arguments {
+  Call call;
+  Data* f;
+  Data* f_prime;
+};
+static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
+
+extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
+    potential_forward(const __grid_constant__ Arguments arguments) {
+  __shared__ Stage values, slopes;
+  const Assignment assignment(arguments.call);
+  const Mixture mixture(arguments.call, assignment.first_mixture);
+  each_tile(arguments.call, assignment, [&](const Tile& tile) {
+    tile.load(arguments.call.x, values);
+    __syncthreads();
+#pragma unroll 1
+    for (int item = 0; item < kItems && mixture.exists && tile.has(item); ++item) {
+      const Moments moments = mixture.moments(tile.own(values, item));
+      const bool is_empty = mixture.summary.is_empty();
+      tile.own(values, item) = is_empty ? mixture.summary.constant : mixture.f(moments);
+      tile.own(slopes, item) = is_empty ? 0 : mixture.f_prime(moments);
+    }
+    __syncthreads();
+    tile.store(values, arguments.f);
+    tile.store(slopes, arguments.f_prime);
+  });
+}

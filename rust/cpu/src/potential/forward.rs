@@ -1,0 +1,43 @@
+//! The forward pass.
+
+use std::sync::Mutex;
+
+use fearless_simd::{Level, dispatch};
+use jax_ext_core::potential::{Forward, Mixtures};
+
+use super::batch::{LANES, Shared, batches, each_lane};
+use super::mixture::Mixture;
+use super::tasks::{Task, Tasks};
+use crate::Threads;
+use crate::real::Real;
+
+pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    let (mixtures, results) = (&call.mixtures, [call.f, call.f_prime].map(Mutex::new));
+    let level = Level::new();
+    Tasks::new(mixtures).for_each(threads, |task| {
+        if mixtures.shares_sigma() {
+            dispatch!(level, _ => run_task::<S, true>(mixtures, &task, &results));
+        } else {
+            dispatch!(level, _ => run_task::<S, false>(mixtures, &task, &results));
+        }
+    });
+}
+
+#[inline(always)]
+fn run_task<S: Real, const SHARED: bool>(
+    call: &Mixtures<&[u8]>,
+    task: &Task,
+    [f, f_prime]: &[Shared<'_>; 2],
+) {
+    let mixture = Mixture::<S, SHARED>::new(call, task.mixture);
+    for batch in batches(call, task) {
+        if mixture.is_empty() {
+            batch.write(&[S::infinity(); LANES], f);
+            batch.write(&[S::zero(); LANES], f_prime);
+            continue;
+        }
+        let moments = mixture.moments(batch.read(&call.x));
+        batch.write(&each_lane(|lane| mixture.f(&moments, lane)), f);
+        batch.write(&each_lane(|lane| mixture.f_prime(&moments, lane)), f_prime);
+    }
+}

@@ -1,0 +1,226 @@
+//! A mixture's terms and their moments, relative to the largest term at each x: the *pivot*.
+//!
+//! Logarithms are to base 2. A term is `2^(log_height - distance²)`, with `distance = (x - mean)·scale`.
+
+use std::f64::consts::{LN_2, TAU};
+
+use jax_ext_core::Array;
+use jax_ext_core::potential::Mixtures;
+
+use super::batch::{LANES, Lanes, each_lane};
+use crate::real::{Real, widen};
+
+/// `(x - mean) / sigma² = SLOPE_PER_DISTANCE·distance·scale`
+pub const SLOPE_PER_DISTANCE: f64 = 2.0 * LN_2;
+/// `sqrt(log2(e) / 2)`
+const SCALE_TIMES_SIGMA: f64 = 0.849_321_800_288_019;
+
+#[derive(Clone, Copy)]
+pub struct Component<S> {
+    pub mean: S,
+    pub sigma: S,
+    pub scale: S,
+    /// Of weight / sigma, over the largest weight and the first sigma.
+    pub log_height: S,
+    /// Over the largest weight.
+    pub log_weight: f64,
+    /// What `log_height` would be with the largest weight.
+    pub log_unit_height: f64,
+}
+
+/// `SHARED` says that all components have one sigma.
+pub struct Mixture<S, const SHARED: bool> {
+    pub components: Vec<Component<S>>,
+    pub largest_weight: f64,
+    heaviest: usize,
+    constant: S,
+}
+
+pub struct Pivots<S> {
+    x: Lanes<S>,
+    mean: Lanes<S>,
+    sigma: Lanes<S>,
+    scale: Lanes<S>,
+    log_height: Lanes<S>,
+    distance: Lanes<S>,
+}
+
+pub struct Term<S> {
+    pub exponent: S,
+    pub distance: S,
+    /// `distance·scale` less the pivot's, in units of [`Mixture::slope_unit`].
+    pub slope: S,
+}
+
+pub struct Moments<S> {
+    pub pivots: Pivots<S>,
+    pub total: Lanes<S>,
+    pub mean_slope: Lanes<S>,
+    slope_variance: Lanes<S>,
+    mean_squared_scale: Lanes<S>,
+}
+
+impl<S: Real> Term<S> {
+    /// The cap leaves room for sums, and keeps a NaN.
+    #[inline(always)]
+    pub fn value(&self) -> S {
+        let cap = S::from_f64(S::MAX_EXPONENT - 48.0);
+        (if self.exponent > cap { cap } else { self.exponent }).lane_exp2()
+    }
+}
+
+impl<S: Real, const SHARED: bool> Mixture<S, SHARED> {
+    /// An invalid parameter makes every result NaN.
+    pub fn new(call: &Mixtures<&[u8]>, index: usize) -> Self {
+        let row = |array: &Array<&[u8]>| {
+            let mut values = vec![0f64; array.shape[array.shape.len() - 1]];
+            let bytes = values.len() * array.dtype.size();
+            widen(array.dtype, &array.memory[index * bytes..][..bytes], &mut values);
+            values
+        };
+        let (weights, means, sigmas) = (row(&call.weight), row(&call.mu), row(&call.sigma));
+        let is_valid = weights.iter().all(|&weight| weight >= 0.0)
+            && sigmas.iter().all(|&sigma| sigma > 0.0)
+            && weights.iter().chain(&means).chain(&sigmas).all(|value| value.is_finite());
+        let heaviest = (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
+        let heaviest = heaviest.expect("there are components");
+        let largest_weight = if is_valid { weights[heaviest] } else { f64::NAN };
+
+        let component = |(k, &sigma): (usize, &f64)| {
+            let log_weight = weights[k].log2() - largest_weight.log2();
+            let log_unit_height = (sigmas[0] / sigma).log2();
+            Component {
+                mean: S::from_f64(if is_valid { means[k] } else { f64::NAN }),
+                sigma: S::from_f64(sigma),
+                scale: S::from_f64(SCALE_TIMES_SIGMA / sigma),
+                log_height: S::from_f64(log_weight + log_unit_height),
+                log_weight,
+                log_unit_height,
+            }
+        };
+        Self {
+            components: sigmas
+                .iter()
+                .cycle()
+                .take(means.len())
+                .enumerate()
+                .map(component)
+                .collect(),
+            largest_weight,
+            heaviest,
+            constant: S::from_f64(TAU.ln() / 2.0 + sigmas[0].ln() - largest_weight.ln()),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.largest_weight == 0.0
+    }
+
+    #[inline(always)]
+    pub fn slope_unit(&self) -> S {
+        if SHARED { self.components[0].scale } else { S::one() }
+    }
+
+    #[inline(always)]
+    pub fn term(component: &Component<S>, pivots: &Pivots<S>, lane: usize) -> Term<S> {
+        let pivot_distance = pivots.distance[lane];
+        let mut farther = (pivots.mean[lane] - component.mean) * component.scale;
+        let (mut distance, mut slope) = (pivot_distance + farther, farther);
+        if !SHARED {
+            // The ratio of the two scales, less 1.
+            let sharper = (pivots.sigma[lane] - component.sigma) * component.sigma.recip();
+            distance = (pivots.x[lane] - component.mean) * component.scale;
+            // Two forms of one difference. Each cancels badly only where the other is used.
+            farther = if S::from_f64(4.0) * sharper.abs() <= S::one() {
+                pivot_distance * sharper + farther
+            } else {
+                distance - pivot_distance
+            };
+            slope = farther * component.scale + pivot_distance * sharper * pivots.scale[lane];
+        }
+        let fall = farther * (pivot_distance + pivot_distance + farther);
+        Term { exponent: component.log_height - fall - pivots.log_height[lane], distance, slope }
+    }
+
+    #[inline(always)]
+    fn weighted(&self) -> impl Iterator<Item = &Component<S>> {
+        self.components.iter().filter(|component| component.log_weight != f64::NEG_INFINITY)
+    }
+
+    #[inline(always)]
+    fn pivots(&self, x: Lanes<S>) -> Pivots<S> {
+        let start = self.components[self.heaviest];
+        let mut pivots = Pivots {
+            x,
+            mean: [start.mean; LANES],
+            sigma: [start.sigma; LANES],
+            scale: [start.scale; LANES],
+            log_height: [start.log_height; LANES],
+            distance: each_lane(|lane| (x[lane] - start.mean) * start.scale),
+        };
+        for &component in self.weighted() {
+            for (lane, &x) in x.iter().enumerate() {
+                let is_larger = Self::term(&component, &pivots, lane).exponent > S::zero();
+                let update = |old: &mut S, new| *old = if is_larger { new } else { *old };
+                update(&mut pivots.mean[lane], component.mean);
+                update(&mut pivots.log_height[lane], component.log_height);
+                update(&mut pivots.distance[lane], (x - component.mean) * component.scale);
+                if !SHARED {
+                    update(&mut pivots.sigma[lane], component.sigma);
+                    update(&mut pivots.scale[lane], component.scale);
+                }
+            }
+        }
+        pivots
+    }
+
+    /// The compiler drops the sums that a caller leaves unused.
+    #[inline(always)]
+    pub fn moments(&self, x: Lanes<S>) -> Moments<S> {
+        let pivots = self.pivots(x);
+        let [mut total, mut first, mut second, mut squared_scales] = [[S::zero(); LANES]; 4];
+        for &component in self.weighted() {
+            for lane in 0..LANES {
+                let term = Self::term(&component, &pivots, lane);
+                let value = term.value();
+                total[lane] = total[lane] + value;
+                first[lane] = first[lane] + value * term.slope;
+                second[lane] = second[lane] + value * term.slope * term.slope;
+                if !SHARED {
+                    squared_scales[lane] =
+                        squared_scales[lane] + value * component.scale * component.scale;
+                }
+            }
+        }
+        let mean_slope = each_lane(|lane| first[lane] / total[lane]);
+        Moments {
+            slope_variance: each_lane(|lane| second[lane] / total[lane] - mean_slope[lane].powi(2)),
+            mean_squared_scale: each_lane(|lane| {
+                if SHARED { pivots.scale[lane].powi(2) } else { squared_scales[lane] / total[lane] }
+            }),
+            pivots,
+            total,
+            mean_slope,
+        }
+    }
+
+    #[inline(always)]
+    pub fn f(&self, at: &Moments<S>, lane: usize) -> S {
+        let (ln_2, distance) = (S::from_f64(LN_2), at.pivots.distance[lane]);
+        let nearest = ln_2 * distance * distance + self.constant;
+        let rest = ln_2 * at.pivots.log_height[lane] + at.total[lane].ln();
+        if nearest.is_infinite() { nearest } else { nearest - rest }
+    }
+
+    #[inline(always)]
+    pub fn f_prime(&self, at: &Moments<S>, lane: usize) -> S {
+        let of_pivot = at.pivots.distance[lane] * at.pivots.scale[lane];
+        S::from_f64(SLOPE_PER_DISTANCE) * (of_pivot + at.mean_slope[lane] * self.slope_unit())
+    }
+
+    #[inline(always)]
+    pub fn f_double_prime(&self, at: &Moments<S>, lane: usize) -> S {
+        let (factor, unit) = (S::from_f64(SLOPE_PER_DISTANCE), self.slope_unit());
+        factor * (at.mean_squared_scale[lane] - factor * at.slope_variance[lane] * unit * unit)
+    }
+}

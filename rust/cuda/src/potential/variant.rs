@@ -1,0 +1,95 @@
+//! What a potential kernel is compiled for: the macros of `kernels/potential/config.cuh`.
+
+use jax_ext_core::DType;
+
+use crate::nvrtc::{bit, cuda_type};
+use crate::{Pass, Program, WARP_SIZE};
+
+pub const THREADS: usize = 256;
+pub const WARPS: usize = THREADS / WARP_SIZE;
+
+/// What a call itself fixes of a kernel's code.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub pass: Pass,
+    pub data: DType,
+    pub state: DType,
+    pub components: usize,
+    pub shares_sigma: bool,
+    pub mixture_axes: usize,
+    pub position_axes: usize,
+}
+
+/// The compile-time shape of a block's work.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    /// The mixtures of a block: a power of two up to [`WARPS`].
+    pub across: usize,
+    /// The positions that a thread takes in one tile.
+    pub items: usize,
+    /// The blocks that a multiprocessor should hold at once, which caps their registers.
+    pub min_blocks: usize,
+}
+
+impl Tiling {
+    /// The warps that work on one mixture.
+    pub fn warps_per_mixture(&self) -> usize {
+        WARPS / self.across
+    }
+
+    pub fn positions(&self) -> usize {
+        THREADS * self.items / self.across
+    }
+}
+
+impl Variant {
+    pub fn kernel(&self) -> String {
+        format!("potential_{}", self.pass.name())
+    }
+
+    /// The size of a `Component`.
+    pub fn component_bytes(&self) -> usize {
+        self.state.size() * if self.shares_sigma { 2 } else { 4 }
+    }
+
+    /// With as many items as a backward pass has shared memory for, if there is work enough.
+    pub fn tiling(&self, across: usize, fills_device: bool) -> Tiling {
+        #[cfg(feature = "tuning")]
+        if let Some([items, min_blocks, ..]) = crate::forced_plan::<4>() {
+            return Tiling { across, items, min_blocks };
+        }
+        let items = if fills_device { 32 / self.component_bytes() } else { 1 };
+        Tiling { across, items, min_blocks: if self.state == DType::F64 { 2 } else { 4 } }
+    }
+
+    /// The size of the kernel's `Arguments`.
+    pub fn argument_bytes(&self) -> usize {
+        let own = if self.pass == Pass::Backward { 4 } else { 2 };
+        8 * (11 + 2 * (self.mixture_axes + self.position_axes) + own)
+    }
+
+    pub fn program(&self, tiling: Tiling) -> Program {
+        // What tiles leave of the 48 KB that a kernel may declare.
+        const STAGING_BYTES: usize = 14 << 10;
+        let table_bytes =
+            tiling.across * self.components.next_multiple_of(2) * self.component_bytes();
+        let defines = vec![
+            ("DATA", cuda_type(self.data)),
+            ("STATE", cuda_type(self.state)),
+            ("COMPONENTS", self.components.to_string()),
+            ("SHARED_SIGMA", bit(self.shares_sigma)),
+            ("MIXTURE_AXES", self.mixture_axes.to_string()),
+            ("POSITION_AXES", self.position_axes.to_string()),
+            ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
+            ("ACROSS", tiling.across.to_string()),
+            ("ITEMS", tiling.items.to_string()),
+            ("STAGES_COMPONENTS", bit(table_bytes <= STAGING_BYTES)),
+            ("MIN_BLOCKS", tiling.min_blocks.to_string()),
+        ];
+        let backward = self.pass == Pass::Backward;
+        Program {
+            file: if backward { "potential/backward.cu" } else { "potential/forward.cu" },
+            defines,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+"""The potential under JAX's transforms, and as a layer."""
+
+import functools
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax import P
+
+import jax_ext
+from jax_ext.nnx import GMMPotential
+from mixtures import NAMES, mixture
+from problems import assert_close, assert_trees_close
+
+CASE = mixture((4, 2, 3), 5, channel_axis=1, sigma=0.5)
+
+
+def op(operands, implementation="kernel"):
+    return jax_ext.gmm_potential(**operands, channel_axis=1, implementation=implementation)
+
+
+def loss(operands, implementation="kernel"):
+    f, f_prime = op(operands, implementation)
+    return jnp.sin(f).sum() + jnp.cos(f_prime).sum()
+
+
+def score_matching(operands, implementation="kernel"):
+    score = jax.grad(lambda x: op(operands | {"x": x}, implementation)[0].sum())(operands["x"])
+    return ((score - 1) ** 2).sum()
+
+
+def naive(operands):
+    x, weight, mu, sigma = (jnp.asarray(operands[name]) for name in NAMES)
+    z = (x[..., None] - mu[None, None, None]) / sigma[None, :, None, None]
+    terms = weight[None, :, None] * jnp.exp(-(z**2) / 2)
+    total, sigma = terms.sum(-1), sigma[None, :, None]
+    return -jnp.log(total / sigma / (2 * jnp.pi) ** 0.5), (terms * z).sum(-1) / total / sigma
+
+
+@pytest.mark.parametrize("mapped", [*itertools.combinations(NAMES, 1), NAMES], ids="+".join)
+def test_vmap(implementation, mapped):
+    members = [
+        {name: CASE.operands[name] * np.float32(s) for name in mapped} for s in (1, 0.8, 1.3)
+    ]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves, -1), *members)
+
+    @jax.jit
+    def run(member):
+        return jax.value_and_grad(loss)(CASE.operands | member, implementation)
+
+    looped = jax.tree.map(lambda *leaves: np.stack(leaves), *map(run, members))
+    assert_trees_close(jax.vmap(run, -1)(stacked), looped)
+
+    def total(shared):
+        return jax.vmap(lambda member: loss(shared | member, implementation), -1)(stacked).sum()
+
+    gradients = jax.jit(jax.grad(total))(CASE.operands)
+    for name in set(NAMES) - set(mapped):
+        assert_close(gradients[name], looped[1][name].sum(0), 1e-5)
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives(implementation, outer):
+    def reference(operands):
+        f, f_prime = naive(operands)
+        return jnp.sin(f).sum() + jnp.cos(f_prime).sum()
+
+    actual = jax.jit(outer(jax.grad(functools.partial(loss, implementation=implementation))))
+    assert_trees_close(actual(CASE.operands), jax.jit(jax.hessian(reference))(CASE.operands), 1e-4)
+
+
+@pytest.mark.parametrize("derivative", [jax.grad, jax.hessian])
+def test_score_matching(implementation, derivative):
+    expected = jax.jit(derivative(lambda xs: ((naive(xs)[1] - 1) ** 2).sum()))(CASE.operands)
+    actual = jax.jit(derivative(functools.partial(score_matching, implementation=implementation)))
+    assert_trees_close(actual(CASE.operands), expected, 1e-4)
+
+
+def score_of_one_example(operands):
+    """As users write it when their energy takes a single example."""
+    score = jax.vmap(jax.grad(lambda x: op(operands | {"x": x[None]})[0].sum()))(operands["x"])
+    return ((score - 1) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "loss", [score_matching, score_of_one_example, jax.checkpoint(score_matching)]
+)
+def test_score_matching_takes_one_call_of_each_kernel(loss):
+    compiled = jax.jit(jax.grad(loss)).lower(CASE.operands).compile()
+    calls = re.findall(r'custom_call_target="jax_ext_potential_(\w+)_v1"', compiled.as_text())
+    assert calls == ["forward", "backward"]
+    assert " while(" not in compiled.as_text()
+    expected = jax.jit(jax.grad(lambda xs: ((op(xs)[1] - 1) ** 2).sum()))(CASE.operands)
+    assert_trees_close(compiled(CASE.operands), expected)
+
+
+def test_jvp_works_in_plain_jax():
+    tangents = jax.tree.map(np.cos, CASE.operands)
+    actual = jax.jvp(functools.partial(op, implementation="xla"), [CASE.operands], [tangents])
+    assert_trees_close(actual, jax.jvp(naive, [CASE.operands], [tangents]))
+
+
+@pytest.mark.parametrize("loss", [loss, score_matching])
+def test_memory_does_not_grow_with_n_times_k(implementation, loss):
+    shapes = {"x": (16, 4, 2**15), "weight": (4, 1000), "mu": (1000,), "sigma": (4,)}
+    types = {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}
+    gradient = jax.jit(jax.grad(functools.partial(loss, implementation=implementation)))
+    temporary = gradient.lower(types).compile().memory_analysis().temp_size_in_bytes
+    assert temporary < (8 if implementation == "kernel" else 60) * 4 * 2**21
+
+
+def test_no_layout_is_transposed():
+    assert "transpose" not in jax.jit(jax.grad(loss)).lower(CASE.operands).as_text()
+
+
+@pytest.mark.parametrize("mode", ["shard_map", "Auto", "Explicit"])
+def test_sharded_operands_give_the_same_gradients(implementation, mode):
+    axis_type = getattr(jax.sharding.AxisType, "Explicit" if mode == "shard_map" else mode)
+    mesh = jax.make_mesh((2, 2), ("b", "c"), (axis_type,) * 2, devices=jax.devices("cpu"))
+    specs = {"x": P("b", "c"), "weight": P("c"), "mu": P(), "sigma": P("c")}
+    potential = functools.partial(op, implementation=implementation)
+
+    def gradients(potential, operands):
+        return jax.jit(jax.grad(lambda xs: jnp.sin(sum(potential(xs))).sum()))(operands)
+
+    expected = gradients(potential, CASE.operands)
+    with jax.set_mesh(mesh):
+        if mode == "shard_map":
+            potential = jax.shard_map(potential, in_specs=(specs,), out_specs=specs["x"])
+        assert_trees_close(gradients(potential, jax.device_put(CASE.operands, specs)), expected)
+
+
+def test_export_with_symbolic_sizes():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2, n"), "float32")
+    checks = [
+        jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_potential_{name}_v1")
+        for name in ("forward", "backward")
+    ]
+    gradient = jax.jit(jax.grad(loss))
+    exported = jax.export.export(gradient, disabled_checks=checks)(CASE.operands | {"x": x})
+    assert_trees_close(exported.call(CASE.operands), gradient(CASE.operands))
+
+
+def test_the_layers_stored_state_keeps_its_names_and_shapes():
+    state = nnx.to_pure_dict(nnx.state(GMMPotential(3, 5, rngs=nnx.Rngs(0))))
+    assert jax.tree.map(jnp.shape, state) == {"logits": (3, 5), "mu": (5,), "log_sigma": (3,)}
+
+
+def test_the_layer_is_the_op(implementation):
+    options = {"logits_init": nnx.initializers.normal(1), "implementation": implementation}
+    layer, x = GMMPotential(2, 5, channel_axis=1, rngs=nnx.Rngs(0), **options), CASE.operands["x"]
+    weight = jax.nn.softmax(layer.logits[...])
+    operands = {"x": x, "weight": weight, "mu": np.linspace(-1, 1, 5), "sigma": np.full(2, 0.5)}
+    assert_trees_close(layer(x), naive(operands))
+    sigma = np.float32([0.2, 2])
+    assert_trees_close(layer(x, sigma), naive(operands | {"sigma": sigma}))
+    gradients = nnx.grad(lambda layer: (layer(x)[1] ** 2).sum())(layer)
+    assert all(leaf.all() for leaf in jax.tree.leaves(gradients))
+
+
+@pytest.mark.parametrize("components", [1, 2, 125])
+def test_a_new_layer_is_a_density(components):
+    f, _ = GMMPotential(1, components, rngs=nnx.Rngs(0))(jnp.linspace(-8, 8, 4001)[:, None])
+    assert jnp.exp(-f).sum() * 0.004 == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: GMMPotential(3, 4097, rngs=nnx.Rngs(0)), "components must be at most 4096"),
+        (lambda: GMMPotential(3, 0, rngs=nnx.Rngs(0)), "components must be at least 1"),
+        (lambda: GMMPotential(3, 2, rngs=nnx.Rngs(0))(np.ones((3, 2))), "3 features on axis 1"),
+    ],
+)
+def test_the_layers_bad_arguments(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
