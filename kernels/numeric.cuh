@@ -5,6 +5,10 @@ using i64 = long long;
 using u8 = unsigned char;
 
 constexpr int kWarpSize = 32;
+constexpr unsigned kAllLanes = ~0u;
+
+// In a block whose x axis is whole warps.
+__device__ inline int lane() { return threadIdx.x % kWarpSize; }
 
 // Unrolls `body(0) ... body(kCount - 1)`, so that arrays which it indexes can live in registers.
 template <int kCount, class Body> __device__ __forceinline__ void each(Body body) {

@@ -10,7 +10,7 @@ export XLA_PYTHON_CLIENT_ALLOCATOR=platform
 (($#)) || set -- memcheck racecheck synccheck initcheck
 for tool in "$@"; do
   # initcheck has to see XLA's kernels too, to know what was written.
-  only_ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$|^clear_board$|^measure_reach$|^tabulate$')
+  only_ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$|^clear_board$|^measure_reach$|^tabulate$|^finish_gradients$')
   [[ $tool != initcheck ]] || only_ours=()
   # XLA probes for features by making calls that fail, so API errors are left out.
   compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \

@@ -98,6 +98,13 @@ def test_score_matching_takes_one_call_of_each_kernel(loss):
     assert_trees_close(compiled(CASE.operands), expected)
 
 
+def test_a_gradient_does_not_depend_on_whether_a_score_was_taken_before():
+    case = mixture((1, 2, 7), 5, channel_axis=1)
+    jax.grad(loss)(case.operands)
+    expected = jax.grad(score_matching)(case.operands)
+    assert_trees_close(jax.grad(lambda xs: ((op(xs)[1] - 1) ** 2).sum())(case.operands), expected)
+
+
 def test_jvp_works_in_plain_jax():
     tangents = jax.tree.map(np.cos, CASE.operands)
     actual = jax.jvp(functools.partial(op, implementation="xla"), [CASE.operands], [tangents])

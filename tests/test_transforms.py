@@ -201,6 +201,26 @@ def test_inside_scan_and_checkpoint(grad_clip):
     on_both(gradients)
 
 
+@pytest.mark.parametrize("cell", ["relu", "constant", "conv"])
+def test_a_gradient_does_not_depend_on_which_were_taken_before(cell):
+    # A shape that no other test has, so that the op is first traced here.
+    case = problem(cell, (1, 1), 13, 2, uses=("bias", "initial_carry"))
+    expected = case.expected()
+
+    def gradients(names, uses_carry):
+        def loss(moving):
+            carry, output = case.op(**case.operands | moving, **case.options, return_carry=True)
+            of_carry = (carry * case.cotangents["carry"]).sum() if uses_carry else 0
+            return (output * case.cotangents["output"]).sum() + of_carry
+
+        return jax.jit(jax.grad(loss))({name: case.operands[name] for name in names})
+
+    gradients(case.operands, uses_carry=False)
+    gradients([case.data_name], uses_carry=False)
+    for name, gradient in gradients(case.operands, uses_carry=True).items():
+        assert_close(gradient, expected[f"d_{name}"], 1e-5, name)
+
+
 def test_without_jit():
     with jax.disable_jit():
         d_u = jax.grad(lambda u: jax_ext.indrnn(jnp.ones((2, 1)), u).sum())(jnp.ones(1))

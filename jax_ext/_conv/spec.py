@@ -75,10 +75,12 @@ class ConvPass(SequencePass):
     def saved_results(self) -> Names:
         return ("slopes",) if self.silu and self.taps > MAX_RECOMPUTED_TAPS else ()
 
-    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
-        needs_x = "w" in gradients or (self.silu and "slopes" not in results)
-        kept = {name: operand for name, operand in operands.items() if name != "x" or needs_x}
-        return kept | {name: results[name] for name in self.saved_results}
+    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
+        return operands | {name: results[name] for name in self.saved_results}
+
+    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        needs_x = "d_w" in self.results or (self.silu and "slopes" not in residuals)
+        return {name: x for name, x in residuals.items() if name != "x" or needs_x} | cotangents
 
     def _with_steps(self, shape: Shape, steps: int) -> Shape:
         return (*shape[: self.time_axis], steps, *shape[self.time_axis + 1 :])

@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._checks import Shape
@@ -13,8 +16,12 @@ from jax_ext._pass.spec import Arrays, Pass
 from jax_ext._sharding import vary_together
 
 Shapes = tuple[tuple[str, Shape], ...]
-Residuals = tuple[Arrays, dict[str, None]]
-"""The backward pass's operands, and (as keys, so that they are static) the gradients wanted."""
+Residuals = tuple[Arrays, Array]
+"""What the forward pass saves, and an empty array whose shape marks the perturbed operands.
+
+JAX keeps one pytree structure for all traces of a call, whichever operands they perturb. So the
+structure must not depend on that, or a backward pass could get another trace's.
+"""
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -32,17 +39,20 @@ def run(spec: Pass, operands: Arrays) -> Arrays:
 
 def _forward(spec: Pass, shapes: Shapes, given: dict[str, Any]) -> tuple[Arrays, Residuals]:
     operands = {name: operand.value for name, operand in given.items()}
-    wanted = spec.gradients(tuple(name for name, operand in given.items() if operand.perturbed))
     saving = dataclasses.replace(spec, results=spec.results + spec.saved_results)
     results = primitive.bind(saving, operands)
-    residuals = spec.residuals(operands, results, wanted), dict.fromkeys(wanted)
-    return {name: results[name] for name in spec.results}, residuals
+    marks = jnp.zeros((0, *(int(given[name].perturbed) for name, _ in shapes)), bool)
+    return {name: results[name] for name in spec.results}, (
+        spec.residuals(operands, results),
+        marks,
+    )
 
 
 def _backward(
     spec: Pass, shapes: Shapes, residuals: Residuals, cotangents: dict[str, Any]
 ) -> tuple[dict[str, Any]]:
-    saved, wanted = residuals
+    saved, marks = residuals
+    wanted = spec.gradients(tuple(name for name, _ in itertools.compress(shapes, marks.shape[1:])))
     given = {n: x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
     gradients = primitive.pull_back(spec, saved, given, {n: x for n, x in shapes if n in wanted})
     return ({name: gradients.get(name) for name, _ in shapes},)

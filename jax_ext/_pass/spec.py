@@ -88,8 +88,8 @@ class Pass(abc.ABC):
         return perturbed
 
     @abc.abstractmethod
-    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
-        """What a backward pass needs of the forward one."""
+    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
+        """What a backward pass may need of the forward one."""
 
     def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         """`cotangents` lacks those that are known to be zero, but has at least one."""

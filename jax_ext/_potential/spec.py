@@ -68,15 +68,15 @@ class PotentialPass(Pass):
     def in_plain_jax(self, operands: Arrays) -> Arrays:
         return reference.run(self, operands)
 
-    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
-        return operands | ({"f_prime": results["f_prime"]} if gradients == ("x",) else {})
+    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
+        return operands | {"f_prime": results["f_prime"]}
 
     def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         return {name: x for name, x in residuals.items() if name != "f_prime"} | cotangents
 
     def known_gradients(self, residuals: Arrays, cotangents: Arrays) -> Arrays | None:
         """A score is just f'. Differentiating it again then reaches the backward kernel."""
-        if "f_prime" in residuals and "d_f_prime" not in cotangents:
+        if self.results == ("d_x",) and "f_prime" in residuals and "d_f_prime" not in cotangents:
             return {"d_x": cotangents["d_f"] * residuals["f_prime"]}
         return None
 

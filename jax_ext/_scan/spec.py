@@ -79,7 +79,7 @@ class ScanPass(SequencePass):
         optional = (*self.cell.params, "initial_carry")
         return (*self.cell.inputs, *(name for name in optional if name in perturbed))
 
-    def residuals(self, operands: Arrays, results: Arrays, gradients: Names) -> Arrays:
+    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
         unread = set(self.cell.inputs) - set(self.cell.backward_inputs)
         kept = {name: operand for name, operand in operands.items() if name not in unread}
         return kept | {"states": results.get("states", results["output"])}

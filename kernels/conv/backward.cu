@@ -37,8 +37,10 @@ struct BackwardPass {
     Element x[kSteps];
     Element d_output[kSteps];
     Element slopes[kSteps];
-    Reaches reach;
-    Reaches input_reach;
+    int last_reach;
+    int last_input_reach;
+
+    __device__ bool is_plain() const { return last_reach > kSteps && (!kRecomputes || last_input_reach >= kFilter); }
   };
 
   const Run& run;
@@ -66,20 +68,20 @@ struct BackwardPass {
 
   __device__ Slice load(int first) const {
     Slice slice;
-    slice.reach = reach.load(first);
+    slice.last_reach = reach[first + kSteps - 1];
     d_output.load(slice.d_output, first);
     if (kHasSlopes) slopes.load(slice.slopes, first);
-    if (kRecomputes) slice.input_reach = input_reach.load(first);
+    if (kRecomputes) slice.last_input_reach = input_reach[first + kSteps - 1];
     if (kRecomputes || kWantsFilterGradient) x.load(slice.x, first, carry);
     return slice;
   }
 
-  __device__ Vector newest(const Slice& slice, int s, int step) {
+  __device__ Vector newest(const Slice& slice, int s, int step, bool is_plain) {
     Vector g = widened(slice.d_output[s]);
     if (kHasSlopes) each<kWidth>([&](int c) { g.at[c] *= slice.slopes[s][c]; });
     if (kRecomputes) {
       inputs.slide(widened(slice.x[s]));
-      const Vector z = pre_activation(slice.input_reach[s]);
+      const Vector z = pre_activation(is_plain ? kFar : input_reach[step]);
       each<kWidth>([&](int c) { g.at[c] *= silu_slope(d_output.holds(step) ? z.at[c] : 0); });
     }
     return g;
@@ -94,14 +96,14 @@ struct BackwardPass {
     return z;
   }
 
-  __device__ Vector apply(const Slice& slice, int s) {
+  template <int kChains> __device__ Vector apply(const Slice& slice, int s, bool is_valid) {
     add(subtotals.d_bias, window.values[0]);
     if (kWantsFilterGradient) {
       Vector input = kRecomputes ? inputs.values[kTaps - 1] : widened(slice.x[s]);
-      if (slice.reach[s] == 0) input = {};
+      if (!is_valid) input = {};
       each<kTaps>([&](int tap) { add_product(subtotals.d_taps[tap], input, window.values[tap]); });
     }
-    return kWantsInputGradient ? filter.apply(window, {}) : Vector{};
+    return kWantsInputGradient ? filter.apply<kChains>(window, {}) : Vector{};
   }
 
   template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {

@@ -16,7 +16,9 @@ struct ForwardPass {
 
   struct Slice {
     Element x[kSteps];
-    Reaches reach;
+    int last_reach;
+
+    __device__ bool is_plain() const { return last_reach > kSteps; }
   };
 
   const Run& run;
@@ -38,14 +40,14 @@ struct ForwardPass {
 
   __device__ Slice load(int first) const {
     Slice slice;
-    slice.reach = reach.load(first);
+    slice.last_reach = reach[first + kSteps - 1];
     x.load(slice.x, first, carry);
     return slice;
   }
 
-  __device__ Vector newest(const Slice& slice, int s, int) const { return widened(slice.x[s]); }
+  __device__ Vector newest(const Slice& slice, int s, int, bool) const { return widened(slice.x[s]); }
 
-  __device__ Vector apply(const Slice&, int) const { return filter.apply(window, bias); }
+  template <int kChains> __device__ Vector apply(const Slice&, int, bool) const { return filter.apply<kChains>(window, bias); }
 
   template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {
     Vector values[kCount], slope[kCount];

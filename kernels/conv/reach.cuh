@@ -1,5 +1,5 @@
 // Turns step flags into each step's *reach*: how many steps of its segment a walk has met on coming
-// to it, itself included, up to W. Padding has reach 0. With that, a run can start anywhere.
+// to it, itself included, up to `kFar`. Padding has reach 0. With that, a run can start anywhere.
 //
 // Scratch holds `[rows, reach_pitch]` reaches in the order of the walk. A pass that recomputes SiLU
 // looks ahead too, so for it the reaches of the opposite walk follow.
@@ -7,6 +7,10 @@
 
 #include "conv/run.cuh"
 
+// Far enough for a slice's last step to tell whether the filter fits at its first.
+constexpr int kFar = kFilter + kSteps;
+
+// A warp takes 32 steps of one row, since `reach_pitch` is a multiple of that.
 extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments arguments) {
   const Extents& extents = arguments.extents;
   const i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x, count = extents.rows * extents.reach_pitch;
@@ -23,27 +27,23 @@ extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments
   const auto starts_segment = [&](i64 at) { return at > first && at < extents.steps && flag(at) != kContinue; };
   const bool is_padding = step < first ? !kHasCarry : step >= extents.steps || flag(step) == kPadding;
 
-  const auto reach = [&](bool backward) {
-    int found = kFilter;
+  // Looks for the nearest boundary among later steps or among earlier ones.
+  const auto reach = [&](bool later) {
+    const bool in_lower_lanes = later == kBackward;
+    const int own = in_lower_lanes ? kWarpSize - 1 - lane() : lane();
+    int found = kFar;
     // From far to near, with no early exit, so that the loads do not wait for each other.
-#pragma unroll 16
-    for (int distance = kFilter - 1; distance > 0; --distance) {
-      if (starts_segment(backward ? step + distance : step - distance + 1)) found = distance;
+#pragma unroll 4
+    for (int skip = (kFar + kWarpSize - 1) / kWarpSize * kWarpSize; skip >= 0; skip -= kWarpSize) {
+      const unsigned lanes = __ballot_sync(kAllLanes, starts_segment(later ? step + 1 + skip : step - skip));
+      const unsigned nearest_first = (in_lower_lanes ? __brev(lanes) : lanes) & (skip == 0 ? kAllLanes << own : kAllLanes);
+      if (nearest_first != 0) found = min(skip + __ffs(nearest_first) - own, kFar);
     }
     return is_padding ? 0 : found;
   };
   extents.reach[index] = reach(kBackward);
   if (kRecomputes) extents.reach[count + index] = reach(false);
 }
-
-// The reaches of a slice's steps. They stay packed until used, to save registers.
-struct Reaches {
-  static constexpr int kPerWord = kSteps < 8 ? kSteps : 8;
-  using Word = Pack<unsigned short, kPerWord>;
-  Word words[kSteps / kPerWord];
-
-  __device__ int operator[](int s) const { return kHasFlags ? words[s / kPerWord][s % kPerWord] : kFilter; }
-};
 
 struct ReachTrack {
   const unsigned short* origin;
@@ -52,20 +52,11 @@ struct ReachTrack {
 
   __device__ ReachTrack(const Extents& extents, const Run& run, bool opposite = false)
       : origin(extents.reach + (opposite * extents.rows + run.row) * extents.reach_pitch + run.start),
-        begin(-min(run.start, i64(kFilter + kSteps) * 2)),
+        begin(-min(run.start, i64(2 * kFar))),
         end(run.exists ? min(extents.reach_pitch - run.start, i64(run.steps)) : begin) {}
 
   // The steps before a row continue into it, and those after it are padding.
-  __device__ Reaches load(int first) const {
-    Reaches reaches{};
-    if (!kHasFlags) return reaches;
-    unsigned short outside[Reaches::kPerWord];
-    each<Reaches::kPerWord>([&](int s) { outside[s] = first < begin ? kFilter : 0; });
-    const auto* words = reinterpret_cast<const Reaches::Word::Bits*>(origin + first);
-    each<kSteps / Reaches::kPerWord>([&](int i) {
-      reaches.words[i] = Reaches::Word::of(outside);
-      if (first >= begin && first < end) reaches.words[i].bits = __ldg(words + i);
-    });
-    return reaches;
+  __device__ int operator[](int step) const {
+    return !kHasFlags || step < begin ? kFar : step < end ? __ldg(origin + step) : 0;
   }
 };

@@ -1,6 +1,7 @@
 // Takes a pass along its run.
 #pragma once
 
+#include "conv/reach.cuh"
 #include "conv/window.cuh"
 
 // Sums values across one axis of a block, through shared memory and in a fixed order.
@@ -28,13 +29,29 @@ struct Exchange {
   }
 };
 
+// A slice is *plain* if no boundary or padding is near. Its steps then need no checks, and so no
+// branches, which lets their sums interleave.
+template <bool kIsPlain, class Pass, class Slice>
+__device__ void take_slice(Pass& pass, const Slice& slice, int first, Vector (&parts)[kSteps]) {
+  constexpr int kChains = kIsPlain || kTaps <= 8 || kWidth >= 4 ? 1 : 4 / kWidth;
+  each<kSteps>([&](int s) {
+    const int reach = !kIsPlain ? pass.reach[first + s] : kBands == 1 ? kFar : slice.last_reach - (kSteps - 1 - s);
+    const bool is_valid = kIsPlain || reach != 0;
+    if (!kIsPlain && reach <= 1) pass.window.clear();
+    const Vector newest = pass.newest(slice, s, first + s, kIsPlain);
+    pass.window.slide(!kHasFlags || reach > band_lag() ? newest : Vector{});
+    const Vector part = pass.template apply<kChains>(slice, s, is_valid);
+    parts[s] = is_valid ? part : Vector{};
+  });
+}
+
 // A pass supplies:
-//   kLead                    how many steps before its run it has to see, to fill its windows
-//   load(first)              a slice's operands
-//   window                   the values that its filter lies over
-//   newest(slice, s, step)   the value that a step slides into the window
-//   apply(slice, s)          its band's part of that step's result
-//   finish(totals, first)    stores the results of some steps
+//   kLead                               how many steps before its run it has to see, to fill its windows
+//   reach, window                       its `ReachTrack`, and the values that its filter lies over
+//   load(first)                         a slice's operands, with `last_reach` and `is_plain()`
+//   newest(slice, s, step, is_plain)    the value that a step slides into the window
+//   apply<kChains>(slice, s, is_valid)  its band's part of that step's result
+//   finish(totals, first)               stores the results of some steps
 template <class Pass> __device__ void walk(Pass& pass, int steps) {
   int first = -(Pass::kLead + kSteps - 1) / kSteps * kSteps;
   auto next = pass.load(first);
@@ -43,17 +60,17 @@ template <class Pass> __device__ void walk(Pass& pass, int steps) {
     if (first + kSteps < steps) next = pass.load(first + kSteps);
     if (first < 0) {
       // Trimming once, in place of a check at each step, saves many registers.
-      each<kSteps>([&](int s) { pass.window.slide(pass.newest(slice, s, first + s)); });
-      if (kHasFlags && first == -kSteps) pass.window.trim(slice.reach[kSteps - 1]);
+      each<kSteps>([&](int s) { pass.window.slide(pass.newest(slice, s, first + s, false)); });
+      if (kHasFlags && first == -kSteps) pass.window.trim(slice.last_reach);
       continue;
     }
 
     Vector parts[kSteps];
-    each<kSteps>([&](int s) {
-      pass.window.slide_within(slice.reach[s], pass.newest(slice, s, first + s));
-      const Vector part = pass.apply(slice, s);
-      parts[s] = slice.reach[s] == 0 ? Vector{} : part;
-    });
+    if (!kHasFlags || slice.is_plain()) {
+      take_slice<true>(pass, slice, first, parts);
+    } else {
+      take_slice<false>(pass, slice, first, parts);
+    }
     if (kBands == 1) {
       pass.finish(parts, first);
       continue;

@@ -31,14 +31,10 @@ struct Window {
     each<kTaps>([&](int age) { values[age] = band_lag() + age < reach ? values[age] : Vector{}; });
   }
 
-  // Slides a trimmed window, and keeps it so.
-  __device__ void slide_within(int reach, const Vector& newest) {
-    if (kHasFlags && reach <= 1) {
-      // Keeps this a branch, which is rarely taken, where a select for each tap would cost more.
-      if (kTaps > 4) asm volatile("");
-      *this = {};
-    }
-    slide(!kHasFlags || reach > band_lag() ? newest : Vector{});
+  __device__ void clear() {
+    // Keeps a rare call behind its branch, where a select for each tap would cost more.
+    if (kTaps > 4) asm volatile("");
+    *this = {};
   }
 };
 
@@ -49,12 +45,15 @@ struct Band {
     each<kTaps>([&](int tap) { taps[tap] = has_tap(tap) ? run.parameter(w, band_lag() + tap) : Vector{}; });
   }
 
-  __device__ Vector apply(const Window& window, Vector total) const {
+  // Sums in `kChains` independent parts.
+  template <int kChains> __device__ Vector apply(const Window& window, Vector start) const {
+    Vector totals[kChains] = {start};
     each<kTaps>([&](int i) {
       const int tap = kTaps - 1 - i;
-      if (has_tap(tap)) add_product(total, taps[tap], window.values[tap]);
+      if (has_tap(tap)) add_product(totals[i % kChains], taps[tap], window.values[tap]);
     });
-    return total;
+    each<kChains - 1>([&](int chain) { add(totals[0], totals[chain + 1]); });
+    return totals[0];
   }
 };
 

@@ -19,8 +19,6 @@ constexpr int kItems = ITEMS;
 constexpr bool kStagesComponents = STAGES_COMPONENTS;  // in shared memory
 constexpr int kMinBlocks = MIN_BLOCKS;
 
-constexpr unsigned kAllLanes = ~0u;
-__device__ inline int lane() { return threadIdx.x % kWarpSize; }
 __device__ inline int warp() { return threadIdx.x / kWarpSize; }
 
 template <class T, class Combine> __device__ T over_lanes(T value, Combine combine) {

@@ -20,10 +20,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
     __syncthreads();
 #pragma unroll 1
     for (int item = 0; item < kItems && mixture.exists && tile.has(item); ++item) {
-      const Moments moments = mixture.moments(tile.own(values, item));
+      const State x = tile.own(values, item) * mixture.summary.scale;
+      const Moments moments = mixture.moments(x);
       const bool is_empty = mixture.summary.is_empty();
-      tile.own(values, item) = is_empty ? mixture.summary.constant : mixture.f(moments);
-      tile.own(slopes, item) = is_empty ? 0 : mixture.f_prime(moments);
+      tile.own(values, item) = is_empty ? mixture.summary.constant : mixture.f(moments, x);
+      tile.own(slopes, item) = is_empty ? 0 : moments.f_prime * mixture.summary.scale;
     }
     __syncthreads();
     tile.store(values, arguments.f);

@@ -3,14 +3,14 @@
 
 #include "potential/table.cuh"
 
-// Sums over the components, relative to the pivot.
+// Sums over the components, relative to the pivot. Lengths are scaled.
 struct Moments {
   Pivot pivot;
   Bin bin;
   State total;
-  State mean_slope;
-  State slope_variance;
-  State mean_squared_scale;
+  State mean_excess;
+  State f_prime;
+  State f_double_prime;
 };
 
 struct Mixture {
@@ -40,58 +40,67 @@ struct Mixture {
 
   __device__ const Component& component(int k) const { return pairs[k / 2].at[k % 2]; }
 
+  // The compiler drops the sums that a caller leaves unused.
+  __device__ Moments moments(State scaled_x) const {
+    const Bin bin = bin_of(scaled_x);
+    Pivot pivot = summary.shape.pivot(component(bin.pivot), scaled_x);
+    Sums sums;
+    if (bin.is_tame) {
+      pivot.shift = 0;
+      sums = sums_over<true>(bin, pivot);
+    } else {
+      pivot = largest(bin, pivot, scaled_x);
+      sums = sums_over<false>(bin, pivot);
+    }
+    const State unit = summary.shape.excess_unit(), share = 1 / sums.total;
+    const State mean = sums.first * share, variance = fma(-mean, mean, sums.second * share);
+    const State precision = kSharedSigma ? summary.shape.first_precision : sums.precision * share;
+    return {pivot, bin, sums.total, mean, fma(mean, unit, pivot.slope), fma(-variance * unit, unit, precision)};
+  }
+
+  __device__ State f(const Moments& at, State scaled_x) const {
+    const State nearest = fma((scaled_x - at.pivot.mean) / 2, at.pivot.slope, summary.constant);
+    return isinf(nearest) ? nearest : fma(-State(kLn2), at.pivot.shift + log2(at.total), nearest);
+  }
+
+ private:
+  struct Sums {
+    State total, first, second, precision;
+  };
+
   __device__ Bin bin_of(State x) const {
     const State place = (x - summary.origin) * summary.bins_per_unit;
     if (place >= 0 && place < bin_count) return bins[int(place)];
     return {0, kPairs, static_cast<unsigned short>(summary.heaviest), false};
   }
 
-  __device__ Pivot pivot_in(const Bin& bin, State x) const {
-    const Shape& shape = summary.shape;
-    Pivot pivot = shape.pivot(component(bin.pivot), x);
-    if (bin.is_settled) return pivot;
+  __device__ Pivot largest(const Bin& bin, Pivot pivot, State x) const {
 #pragma unroll 1
     for (int k = 2 * bin.begin; k < 2 * bin.end; ++k) {
-      if (shape.term(component(k), pivot).exponent > 0) pivot = shape.pivot(component(k), x);
+      if (summary.shape.term(component(k), pivot).exponent > pivot.shift) pivot = summary.shape.pivot(component(k), x);
     }
     return pivot;
   }
 
-  // The compiler drops the sums that a caller leaves unused.
-  __device__ Moments moments(State x) const {
-    const Shape& shape = summary.shape;
-    const Bin bin = bin_of(x);
-    const Pivot pivot = pivot_in(bin, x);
-    State total = 0, first = 0, second = 0, squared_scales = 0;
-#pragma unroll 2
-    for (int pair = bin.begin; pair < bin.end; ++pair) {
-      const ComponentPair both = pairs[pair];
+  template <bool kIsTame> __device__ Sums sums_over(const Bin& bin, const Pivot& pivot) const {
+    Sums sums{};
+    const auto add = [&](const ComponentPair both) {
       each<2>([&](int half) {
-        const Term term = shape.term(both.at[half], pivot);
-        const State value = value_of(term), scale = shape.scale(both.at[half]);
-        total += value;
-        first = fma(value, term.slope, first);
-        second = fma(value * term.slope, term.slope, second);
-        squared_scales = fma(value * scale, scale, squared_scales);
+        const Term term = summary.shape.term(both.at[half], pivot);
+        const State value = value_of<kIsTame>(term, pivot);
+        sums.total += value;
+        sums.first = fma(value, term.excess, sums.first);
+        sums.second = fma(value * term.excess, term.excess, sums.second);
+        sums.precision = fma(value, summary.shape.precision(both.at[half]), sums.precision);
       });
-    }
-    const State mean = first / total, variance = fma(-mean, mean, second / total);
-    const State mean_squared_scale = kSharedSigma ? shape.first_scale * shape.first_scale : squared_scales / total;
-    return {pivot, bin, total, mean, variance, mean_squared_scale};
-  }
-
-  __device__ State f(const Moments& at) const {
-    const State nearest = fma(State(kLn2) * at.pivot.distance, at.pivot.distance, summary.constant);
-    return isinf(nearest) ? nearest : fma(-State(kLn2), at.pivot.log_height + log2(at.total), nearest);
-  }
-
-  __device__ State f_prime(const Moments& at) const {
-    const Shape& shape = summary.shape;
-    return kSlopePerDistance * fma(at.pivot.distance, shape.scale(at.pivot), at.mean_slope * shape.slope_unit());
-  }
-
-  __device__ State f_double_prime(const Moments& at) const {
-    const State unit = summary.shape.slope_unit();
-    return kSlopePerDistance * (at.mean_squared_scale - kSlopePerDistance * at.slope_variance * unit * unit);
+    };
+    // Long strides stop well before the end, or the lanes of short ranges would wait for each other twice.
+    constexpr int kStride = 8;
+    int pair = bin.begin;
+#pragma unroll 1
+    for (; kIsTame && pair + 2 * kStride <= bin.end; pair += kStride) each<kStride>([&](int i) { add(pairs[pair + i]); });
+#pragma unroll(kIsTame ? 2 : 1)
+    for (; pair < bin.end; ++pair) add(pairs[pair]);
+    return sums;
   }
 };

@@ -11,12 +11,14 @@ struct alignas(8) Bin {
   unsigned short begin;  // a range of pairs
   unsigned short end;
   unsigned short pivot;
-  unsigned short is_settled;  // whether `pivot` serves every x in the bin, or is only a place to start
+  // Whether `pivot` is of moderate height and serves every x in the bin. If not, it is a place to start.
+  unsigned short is_tame;
 };
 
 // Eight values of `State`, as rust/cuda/src/potential/mod.rs allows.
 struct alignas(8 * sizeof(State)) Summary {
   Shape shape;
+  State scale;   // of all lengths
   State origin;  // of the bins
   State bins_per_unit;
   State constant;  // of f
@@ -56,9 +58,13 @@ __device__ inline Summary summarise(const Parameters& given, int bins) {
 
   constexpr double kHalfLnTwoPi = 0.918938533204672741780;
   const State margin = max(4 * widest, (highest - lowest) / 4);
-  Summary summary{{State(kScaleTimesSigma) / given.sigma(0)},
-                  lowest - margin,
-                  bins / (highest - lowest + 2 * margin),
+  constexpr int kMostShift = kMaxExponent - 2;
+  const State scale = ldexp(State(1), -min(max(ilogb(given.sigma(0)), -kMostShift), kMostShift));
+  const State first_sigma = given.sigma(0) * scale;
+  Summary summary{{first_sigma, 1 / (first_sigma * first_sigma)},
+                  scale,
+                  (lowest - margin) * scale,
+                  bins / ((highest - lowest + 2 * margin) * scale),
                   State(kHalfLnTwoPi + log(double(given.sigma(0))) - log(double(largest))),
                   largest,
                   most_of_lanes(heaviest)};
@@ -69,34 +75,34 @@ __device__ inline Summary summarise(const Parameters& given, int bins) {
 __device__ inline Bin bound(const Parameters& given, const Summary& summary, const Component* components, int index) {
   // A little more than the bin, to cover the rounding here and in the look-up.
   const State centre = (index + State(0.5)) / summary.bins_per_unit, radius = State(0.52) / summary.bins_per_unit;
-  const auto squared_distance = [&](int k, State slack) {
-    const State gap = fabs(given.mu[k] - summary.origin - centre) + slack;
-    const State distance = relu(gap) * summary.shape.scale(components[k]);
-    return distance * distance;
+  const auto fall = [&](int k, State slack) {
+    const State gap = relu(fabs(given.mu[k] * summary.scale - summary.origin - centre) + slack);
+    return gap * gap * (kHalfLog2e * summary.shape.precision(components[k]));
   };
 
   // The largest term is at least `floor` everywhere in the bin.
   int pivot = summary.heaviest;
-  State floor = components[pivot].log_height - squared_distance(pivot, radius);
+  State floor = components[pivot].log_height - fall(pivot, radius);
 #pragma unroll 4
   for (int k = 0; k < kComponents; ++k) {
-    const State least = components[k].log_height - squared_distance(k, radius);
+    const State least = components[k].log_height - fall(k, radius);
     if (least > floor) floor = least, pivot = k;
   }
 
   // All that is left out then adds up to less than half a unit in the last place.
   const State negligible = floor - (sizeof(State) == 8 ? 53 : 24) - log2f(kComponents);
-  constexpr State kPivotShortfall = 4;
+  constexpr State kPivotShortfall = 4, kModerateHeight = 40;
+  constexpr State kModerateGradient = 96;  // of a weight that is tiny or 0
   int begin = pivot, last = pivot;
-  bool is_settled = true;
+  bool is_tame = fabs(components[pivot].log_height) <= kModerateHeight;
 #pragma unroll 4
   for (int k = 0; k < kComponents; ++k) {
-    const State nearest = squared_distance(k, -radius);
-    if (!(summary.shape.log_unit_height(components[k]) - nearest < negligible)) begin = min(begin, k), last = max(last, k);
-    is_settled &= components[k].log_height - nearest - floor <= kPivotShortfall;
+    const State nearest = fall(k, -radius), at_full_weight = summary.shape.log_unit_height(components[k]) - nearest;
+    if (!(at_full_weight < negligible)) begin = min(begin, k), last = max(last, k);
+    is_tame &= components[k].log_height - nearest - floor <= kPivotShortfall && at_full_weight - floor <= kModerateGradient;
   }
   using Index = unsigned short;
-  return {Index(begin / 2), Index(last / 2 + 1), Index(pivot), is_settled};
+  return {Index(begin / 2), Index(last / 2 + 1), Index(pivot), is_tame};
 }
 
 // A block for each mixture, with a thread for each bin.
@@ -111,11 +117,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) tabulate(const __grid_con
   for (int k = threadIdx.x; k < 2 * kPairs; k += kThreads) {
     const State weight = k < kComponents ? given.weight[k] : 0;
     const int source = min(k, kComponents - 1);
-    Component component = summary.shape.component(given.mu[source], given.sigma(source), log2(double(weight)) - log_largest);
-    // A weightless term must stay 0, even where its distance would win it an infinite factor.
-    if (weight == 0) component.mean = given.mu[summary.heaviest];
-    if (isnan(summary.origin)) component.mean = summary.origin;
-    components[k] = component;
+    // A weightless term must stay 0, even where its own mean would win it an infinite factor.
+    const State mean = isnan(summary.origin) ? summary.origin : given.mu[weight == 0 ? summary.heaviest : source];
+    const State log_weight = log2(double(weight)) - log_largest;
+    components[k] = summary.shape.component(mean * summary.scale, given.sigma(source) * summary.scale, log_weight);
   }
   __syncthreads();
   for (int bin = threadIdx.x; bin < call.bins_per_mixture; bin += kThreads) {

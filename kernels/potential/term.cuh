@@ -2,22 +2,22 @@
 // largest there. Terms, and moments about the pivot, then keep their precision however far x lies
 // from the means.
 //
-// Logarithms are to base 2. A term is 2^(log_height - distance²), with distance = (x - mean) * scale.
+// Logarithms are to base 2. A term is 2^(log_height - kHalfLog2e * (x - mean)² / sigma²), and its *slope*
+// is (x - mean) / sigma². Lengths are scaled by a power of two that brings the first sigma near 1.
 #pragma once
 
 #include "potential/config.cuh"
 
 constexpr double kLn2 = 0.693147180559945309417;
-constexpr double kScaleTimesSigma = 0.849321800288019042721;  // sqrt(log2(e) / 2)
-constexpr State kSlopePerDistance = 2 * kLn2;                 // (x - mean) / sigma² = this * distance * scale
+constexpr State kHalfLog2e = 0.5 / kLn2;
 constexpr int kMaxExponent = sizeof(State) == 8 ? 1024 : 128;
 
 struct Component {
   State mean;
   State log_height;  // of weight / sigma, over the largest weight and the first sigma
 #if !SHARED_SIGMA
-  State scale;
   State sigma;
+  State inverse_sigma;
 #endif
 };
 
@@ -28,70 +28,71 @@ constexpr int kPairs = (kComponents + 1) / 2;
 
 struct Pivot {
   State mean;
-  State log_height;
-  State distance;
-#if !SHARED_SIGMA
-  State scale;
+  State slope;
+  State shift;  // taken off every exponent, to keep the terms in range
+#if SHARED_SIGMA
+  State tilt;
+#else
   State sigma;
+  State distance;
   State x;
 #endif
 };
 
 struct Term {
-  State exponent;
-  State distance;
-  State slope;  // distance * scale less the pivot's, in units of `Shape::slope_unit`
+  State exponent;  // its `log_height`, less how much farther it has fallen than the pivot
+  State slope;
+  State excess;  // the slope less the pivot's, in units of `Shape::excess_unit`
 };
 
 // The arithmetic that depends on whether components share their sigma.
 struct Shape {
-  State first_scale;
+  State first_sigma;
+  State first_precision;
 
 #if SHARED_SIGMA
   __device__ Component component(State mean, State, State log_weight) const { return {mean, log_weight}; }
   // What `log_height` would be with the largest weight.
   __device__ State log_unit_height(const Component&) const { return 0; }
-  template <class T> __device__ State scale(const T&) const { return first_scale; }
-  __device__ State slope_unit() const { return first_scale; }
+  __device__ State precision(const Component&) const { return first_precision; }
+  __device__ State excess_unit() const { return first_precision; }
 
   __device__ Pivot pivot(const Component& component, State x) const {
-    return {component.mean, component.log_height, (x - component.mean) * first_scale};
+    const State slope = (x - component.mean) * first_precision;
+    return {component.mean, slope, component.log_height, 2 * kHalfLog2e * slope};
   }
 
   __device__ Term term(const Component& component, const Pivot& pivot) const {
-    const State farther = (pivot.mean - component.mean) * first_scale;
-    return {exponent(component, pivot, farther), pivot.distance + farther, farther};
+    const State gap = pivot.mean - component.mean;
+    const State exponent = fma(-gap, fma(gap, kHalfLog2e * first_precision, pivot.tilt), component.log_height);
+    return {exponent, fma(gap, first_precision, pivot.slope), gap};
   }
 #else
   __device__ Component component(State mean, State sigma, State log_weight) const {
-    Component made{mean, 0, State(kScaleTimesSigma) / sigma, sigma};
+    Component made{mean, 0, sigma, 1 / sigma};
     made.log_height = log_weight + log_unit_height(made);
     return made;
   }
-  __device__ State log_unit_height(const Component& component) const { return log2(component.scale / first_scale); }
-  template <class T> __device__ State scale(const T& component) const { return component.scale; }
-  __device__ State slope_unit() const { return 1; }
+  __device__ State log_unit_height(const Component& component) const { return log2(first_sigma * component.inverse_sigma); }
+  __device__ State precision(const Component& component) const { return component.inverse_sigma * component.inverse_sigma; }
+  __device__ State excess_unit() const { return 1; }
 
   __device__ Pivot pivot(const Component& component, State x) const {
-    return {component.mean, component.log_height, (x - component.mean) * component.scale, component.scale, component.sigma, x};
+    const State distance = (x - component.mean) * component.inverse_sigma;
+    return {component.mean, distance * component.inverse_sigma, component.log_height, component.sigma, distance, x};
   }
 
   __device__ Term term(const Component& component, const Pivot& pivot) const {
-    const State distance = (pivot.x - component.mean) * component.scale;
-    // The ratio of the two scales, less 1. The sigmas' difference is exact where it is small.
-    const State sharper = (pivot.sigma - component.sigma) * component.scale * State(1 / kScaleTimesSigma);
+    const State scale = component.inverse_sigma, distance = (pivot.x - component.mean) * scale;
+    // The ratio of the two sigmas, less 1. Their difference is exact where it is small.
+    const State sharper = (pivot.sigma - component.sigma) * scale;
     // Two forms of one difference. Each cancels badly only where the other is used.
-    const State farther = 4 * fabs(sharper) <= 1
-                              ? fma(pivot.distance, sharper, (pivot.mean - component.mean) * component.scale)
-                              : distance - pivot.distance;
-    return {exponent(component, pivot, farther), distance, fma(farther, component.scale, pivot.distance * sharper * pivot.scale)};
+    const State farther = fabs(sharper) <= State(0.25) ? fma(pivot.distance, sharper, (pivot.mean - component.mean) * scale)
+                                                       : distance - pivot.distance;
+    const State exponent = fma(-kHalfLog2e * farther, fma(State(2), pivot.distance, farther), component.log_height);
+    return {exponent, distance * scale, fma(farther, scale, pivot.slope * sharper)};
   }
 #endif
-
- private:
-  __device__ static State exponent(const Component& component, const Pivot& pivot, State farther) {
-    return fma(-farther, fma(State(2), pivot.distance, farther), component.log_height) - pivot.log_height;
-  }
 };
 
 __device__ inline double power_of_two(double exponent) { return exp2(exponent); }
@@ -101,6 +102,9 @@ __device__ inline float power_of_two(float exponent) {
   return exponent;
 }
 
-// The cap leaves room for sums. A zero weight's gradient can reach it, and so can rounding where
-// x is halfway between two very distant means.
-__device__ inline State value_of(const Term& term) { return power_of_two(at_most(term.exponent, State(kMaxExponent - 48))); }
+// Where the table has shown that terms are *tame*, they need neither a shift nor a cap. The cap leaves
+// room for sums. A zero weight's gradient can reach it, and so can rounding where x is halfway between
+// two very distant means.
+template <bool kIsTame> __device__ State value_of(const Term& term, const Pivot& pivot) {
+  return power_of_two(kIsTame ? term.exponent : at_most(term.exponent - pivot.shift, State(kMaxExponent - 48)));
+}

@@ -27,6 +27,5 @@ constexpr int kMaxWarps = MAX_WARPS;
 constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kPrefetch = PREFETCH;
 
-__device__ inline int lane() { return threadIdx.x; }
 __device__ inline int warp() { return threadIdx.y; }
 __device__ inline int warps() { return kEngine == Engine::Split ? kMaxWarps : blockDim.y; }

@@ -1,4 +1,4 @@
-//! The backward pass. `kernels/potential/backward.cu` gives the formulas.
+//! The backward pass. `kernels/potential/shares.cuh` gives the formulas.
 
 use std::sync::{Mutex, OnceLock};
 
@@ -40,28 +40,29 @@ pub fn run<S: Real>(backward: Backward<&[u8], &mut [u8]>, threads: &dyn Threads)
         });
     });
 
-    // A weight's gradient saturates with room for the sums that may follow.
-    let limits = [(S::MAX_EXPONENT * 15.0 / 16.0).exp2(), f64::INFINITY, f64::INFINITY];
-    for (index, gradient) in backward.d_params.into_iter().enumerate() {
-        let Some(gradient) = gradient else { continue };
-        let saturated = |sum: f64| sum.clamp(-limits[index], limits[index]);
-        let sums = shares.chunks(tasks.per_mixture).flat_map(|shares| {
-            (0..call.mixtures.components()).map(move |k| {
-                saturated(
-                    shares.iter().flat_map(OnceLock::get).map(|x| saturated(x[k][index])).sum(),
-                )
-            })
-        });
-        narrow(gradient.dtype, &sums.collect::<Vec<f64>>(), gradient.memory);
+    if !call.wants_params {
+        return;
+    }
+    let mut gradients = Vec::new();
+    for (index, shares) in shares.chunks(tasks.per_mixture).enumerate() {
+        let mixture = Mixture::<S, false>::new(call.mixtures, index);
+        gradients.extend(mixture.components.iter().enumerate().map(|(k, component)| {
+            let sum =
+                |g: usize| shares.iter().flat_map(OnceLock::get).map(|share| share[k][g]).sum();
+            finish([0, 1, 2].map(sum), component, mixture.largest_weight)
+        }));
+    }
+    for (index, array) in backward.d_params.into_iter().enumerate() {
+        let Some(array) = array else { continue };
+        let values: Vec<f64> = gradients.iter().map(|gradients| gradients[index]).collect();
+        narrow(array.dtype, &values, array.memory);
     }
 }
 
 #[inline(always)]
 fn run_task<S: Real, const SHARED: bool>(call: &Call<'_, '_>, task: &Task) -> Vec<Gradients> {
     let mixture = Mixture::<S, SHARED>::new(call.mixtures, task.mixture);
-    let wanted =
-        &mixture.components[..if call.wants_params { mixture.components.len() } else { 0 }];
-    let mut sums = vec![[0.0; 3]; wanted.len()];
+    let mut sums = vec![[0.0; 3]; if call.wants_params { mixture.components.len() } else { 0 }];
     for batch in batches(call.mixtures, task) {
         if mixture.is_empty() {
             call.d_x.iter().for_each(|d_x| batch.write(&[S::zero(); LANES], d_x));
@@ -81,11 +82,6 @@ fn run_task<S: Real, const SHARED: bool>(call: &Call<'_, '_>, task: &Task) -> Ve
             batch.write(&values, d_x);
         }
         add_to_sums(&mixture, &moments, [a, b], &mut sums);
-    }
-    if !mixture.is_empty() {
-        sums.iter_mut().zip(wanted).for_each(|(sums, component)| {
-            *sums = finish(*sums, component, mixture.largest_weight);
-        });
     }
     sums
 }
@@ -145,12 +141,17 @@ fn sum_of_lanes<S: Real>(values: &Lanes<S>) -> f64 {
 }
 
 fn finish<S: Real>(sums: Gradients, component: &Component<S>, largest_weight: f64) -> Gradients {
+    if largest_weight == 0.0 {
+        return [0.0; 3];
+    }
+    // A weight's gradient saturates with room for the sums that may follow.
+    let limit = (S::MAX_EXPONENT * 15.0 / 16.0).exp2();
     let (taken, sum) = (stand_in(component), sums[0] / SLOPE_PER_DISTANCE);
     let part = (component.log_weight - taken).exp2();
     let [scale, sigma]: [f64; 2] = [component.scale, component.sigma].map(|value| value.as_());
     let weighted = |gradient: f64| if part == 0.0 { 0.0 } else { part * gradient };
     [
-        sum * (-taken).exp2() / largest_weight,
+        (sum * (-taken).exp2() / largest_weight).clamp(-limit, limit),
         weighted(sums[1] * scale),
         weighted((sums[2] - sum) / sigma),
     ]

@@ -1,4 +1,4 @@
-//! The Gaussian-mixture potential. `kernels/potential` explains the arithmetic.
+//! The Gaussian-mixture potential.
 //!
 //! SIMD lanes run across a batch of one mixture's positions, and components go by serially.
 

@@ -10,14 +10,14 @@ use jax_ext_core::{Array, DType};
 
 use crate::layout::{Directed, Layout};
 use crate::sum_rows::{Sum, sum_rows};
-use crate::{Address, Device, Error, Launch, Pass, Program};
+use crate::{Address, Device, Error, Launch, Pass, Program, WARP_SIZE};
 pub use coverage::covering_programs;
 use schedule::{Schedule, Workload};
 use tiling::Tiling;
 use variant::Variant;
 
-/// Each row's reaches are padded to this many, so that any slice of them is one aligned load.
-const REACH_ALIGNMENT: usize = 32;
+/// Each row's reaches are padded to this many, so that a warp measures steps of one row.
+const REACH_ALIGNMENT: usize = WARP_SIZE;
 /// Where `d_w` and `d_bias` stand among a backward kernel's operands.
 const PARAM_GRADIENT_OPERANDS: [usize; 2] = [10, 11];
 

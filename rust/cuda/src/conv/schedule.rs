@@ -1,5 +1,7 @@
 //! Cuts rows into runs, and deals the runs to blocks. A pure function of the shape and the device.
 
+use itertools::Itertools;
+
 use super::tiling::Tiling;
 use crate::{Device, WARP_SIZE};
 
@@ -42,8 +44,11 @@ impl Schedule {
         // Short runs keep the blocks close together in memory, but each reads its lead again.
         let longest = (2 * work.lead * work.lead).clamp(2 * tiling.steps, LONGEST_RUN);
         let runs = (0..).map(|power| tiling.steps << power).take_while(|&run| run <= longest);
-        let candidates = runs.flat_map(|run| {
-            let plan = Self::new(work, tiling, WARP_SIZE, run);
+        // A wide filter has room for few shares. It is bound by arithmetic, so narrow blocks will do.
+        let columns = [WARP_SIZE, WARP_SIZE / 2, WARP_SIZE / 4].into_iter();
+        let columns = columns.take(if tiling.bands > 1 && work.takes_turns { 3 } else { 1 });
+        let candidates = columns.cartesian_product(runs).flat_map(|(columns, run)| {
+            let plan = Self::new(work, tiling, columns, run);
             [work.takes_turns.then(|| plan.within(1, work, tiling, device)), Some(plan)]
         });
         let cheapest = candidates.flatten().min_by_key(|plan| plan.cost(work, tiling, device));

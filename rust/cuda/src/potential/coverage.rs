@@ -7,7 +7,7 @@ use crate::coverage::{DTYPES, cover_pairs};
 use crate::{Pass, Program};
 
 /// The middle one takes all the shared memory that a table may have.
-const COMPONENTS: [usize; 3] = [1, 224, MAX_COMPONENTS];
+const COMPONENTS: [usize; 3] = [1, 160, MAX_COMPONENTS];
 
 pub fn covering_programs() -> Vec<Program> {
     cover_pairs(&[DTYPES.len(), COMPONENTS.len(), 2, 2, 2, 2], |choice| {

@@ -23,7 +23,7 @@ pub fn plan_potential_forward(
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
     let plan = Plan::new(&call.mixtures, Pass::Forward, &call.scratch, false, device);
-    plan.launches(&[call.f.memory.0, call.f_prime.memory.0])
+    plan.launches(&plan.arguments(&[call.f.memory.0, call.f_prime.memory.0]))
 }
 
 /// The launches of the potential's backward pass, in order.
@@ -34,10 +34,12 @@ pub fn plan_potential_backward(
     let (mixtures, channels) = (call.mixtures.mixture_axes.count(), call.mixtures.components());
     let has_shares = mixtures != 0 && call.d_params.iter().any(Option::is_some);
     let plan = Plan::new(&call.mixtures, Pass::Backward, &call.scratch, has_shares, device);
-    let [d_f, d_f_prime, d_x] = [&call.d_f, &call.d_f_prime, &call.d_x]
-        .map(|array| array.as_ref().map_or(0, |array| array.memory.0));
+    let address = |array: &Option<Array<Address>>| array.as_ref().map_or(0, |array| array.memory.0);
+    let [d_f, d_f_prime, d_x] = [&call.d_f, &call.d_f_prime, &call.d_x].map(address);
+    let [d_weight, d_mu, d_sigma] = call.d_params.each_ref().map(address);
     let shares = if has_shares { plan.scratch_after(plan.table_values()).0 } else { 0 };
-    let mut launches = plan.launches(&[d_f, d_f_prime, d_x, shares])?;
+    let arguments = plan.arguments(&[d_f, d_f_prime, d_x, shares, d_weight, d_mu, d_sigma]);
+    let mut launches = plan.launches(&arguments)?;
 
     if has_shares {
         let rows = plan.splits * plan.tiling.warps_per_mixture();
@@ -47,6 +49,11 @@ pub fn plan_potential_backward(
         });
         let program = plan.variant.program(plan.tiling);
         launches.push(sum_rows(program, mixtures, rows, &sums.collect::<Vec<_>>())?);
+        // Without elements there are no tables, and the sums are already right: 0.
+        if rows != 0 {
+            let blocks = (mixtures * channels).div_ceil(THREADS);
+            launches.push(plan.launch("finish_gradients", blocks, &arguments)?);
+        }
     }
     Ok(launches)
 }
@@ -117,12 +124,9 @@ impl<'a> Plan<'a> {
         self.scratch.plus(values * self.call.mixture_axes.count() * self.variant.state.size())
     }
 
-    /// The pass's kernel, after the one that makes the tables. `tail` ends its arguments.
-    fn launches(&self, tail: &[u64]) -> Result<Vec<Launch>, Error> {
+    /// The `Call` of `kernels/potential/config.cuh`, and then `tail`.
+    fn arguments(&self, tail: &[u64]) -> Vec<u64> {
         let call = self.call;
-        if call.x.size() == 0 {
-            return Ok(Vec::new());
-        }
         let mixtures = call.mixture_axes.count();
         let sizes = [mixtures, call.position_axes.count(), self.splits, self.bins];
         let operands = [&call.x, &call.weight, &call.mu, &call.sigma].map(|array| array.memory);
@@ -135,12 +139,24 @@ impl<'a> Plan<'a> {
             .collect();
         // The kernel asserts the same size as it compiles.
         assert_eq!(size_of_val(&arguments[..]), self.variant.argument_bytes());
+        arguments
+    }
 
+    /// The pass's kernel, after the one that makes the tables.
+    fn launches(&self, arguments: &[u64]) -> Result<Vec<Launch>, Error> {
+        if self.call.x.size() == 0 {
+            return Ok(Vec::new());
+        }
+        let mixtures = self.call.mixture_axes.count();
         let blocks = mixtures.div_ceil(self.tiling.across) * self.splits;
-        let launch = |(kernel, blocks): (&str, usize)| {
-            let program = self.variant.program(self.tiling);
-            Launch::new(program, kernel, [blocks, 1], [THREADS, 1, 1], arguments.clone())
-        };
-        [("tabulate", mixtures), (&self.variant.kernel(), blocks)].into_iter().map(launch).collect()
+        Ok(vec![
+            self.launch("tabulate", mixtures, arguments)?,
+            self.launch(&self.variant.kernel(), blocks, arguments)?,
+        ])
+    }
+
+    fn launch(&self, kernel: &str, blocks: usize, arguments: &[u64]) -> Result<Launch, Error> {
+        let program = self.variant.program(self.tiling);
+        Launch::new(program, kernel, [blocks, 1], [THREADS, 1, 1], arguments.to_vec())
     }
 }

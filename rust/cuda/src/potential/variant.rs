@@ -59,18 +59,24 @@ impl Variant {
             return Tiling { across, items, min_blocks };
         }
         let items = if fills_device { 32 / self.component_bytes() } else { 1 };
-        Tiling { across, items, min_blocks: if self.state == DType::F64 { 2 } else { 4 } }
+        Tiling {
+            across,
+            items,
+            min_blocks: 4
+                - usize::from(self.pass == Pass::Backward)
+                - usize::from(self.state == DType::F64),
+        }
     }
 
     /// The size of the kernel's `Arguments`.
     pub fn argument_bytes(&self) -> usize {
-        let own = if self.pass == Pass::Backward { 4 } else { 2 };
+        let own = if self.pass == Pass::Backward { 7 } else { 2 };
         8 * (11 + 2 * (self.mixture_axes + self.position_axes) + own)
     }
 
     pub fn program(&self, tiling: Tiling) -> Program {
         // What tiles leave of the 48 KB that a kernel may declare.
-        const STAGING_BYTES: usize = 14 << 10;
+        const STAGING_BYTES: usize = 10 << 10;
         let table_bytes =
             tiling.across * self.components.next_multiple_of(2) * self.component_bytes();
         let defines = vec![

@@ -1,0 +1,143 @@
+// The parameters' gradients.
+//
+// A lane takes a component, and sums over those of its warp's elements that the component matters to, so
+// no sum crosses lanes. With cotangents a and b of f and f', the component's responsibility r and slope u,
+// and c = b·(u - f') - a, an element adds
+//   r·c / weight                                   to d_weight,
+//   r·(c·u - b / sigma²)                           to d_mu, and
+//   r·(c·(u²·sigma² - 1) - 2·b·u) / sigma          to d_sigma.
+#pragma once
+
+#include "potential/mixture.cuh"
+#include "potential/tile.cuh"
+
+// An element as the components see it: r·c = value * (offset + gain * excess).
+struct Element {
+  Pivot pivot;
+  State offset;
+  State gain;
+};
+
+// What a lane has of one tile.
+struct Items {
+  Element elements[kItems];
+  Bin bins[kItems];  // empty for an item that does not exist
+};
+
+// Sums take a component with this weight over the largest, and `finish_gradients` makes up the
+// difference. So a weight's gradient neither underflows with the weight, nor overflows on the way.
+struct StandIn {
+  State log_weight;
+  State log_taken;
+
+  __device__ StandIn(const Component& component, const Shape& shape)
+      : log_weight(component.log_height - shape.log_unit_height(component)),
+        log_taken(isinf(log_weight) ? -60 : fmin(log_weight + 40, State(0))) {}
+};
+
+// A warp's list of elements. Each field has its own array, so that one load serves several elements.
+struct ElementList {
+  static constexpr int kFields = sizeof(Element) / sizeof(State);
+  alignas(16) State fields[kFields][kWarpSize * kItems];
+
+  __device__ void put(int slot, const Element& element) {
+    each<kFields>([&](int field) { fields[field][slot] = reinterpret_cast<const State*>(&element)[field]; });
+  }
+
+  __device__ Element operator[](int slot) const {
+    Element element;
+    each<kFields>([&](int field) { reinterpret_cast<State*>(&element)[field] = fields[field][slot]; });
+    return element;
+  }
+};
+
+// One warp's share, in an array of `[3, mixtures, shares of a mixture, K]`.
+class Share {
+  const Mixture& mixture_;
+  const State* means_;
+  State* sums_;
+  i64 gradient_stride_;
+
+ public:
+  __device__ Share(const Call& call, State* shares, const Assignment& assignment, const Mixture& mixture)
+      : mixture_(mixture), means_(call.mu + mixture.index * kComponents) {
+    constexpr int kWarpsPerMixture = kWarps / kAcross;
+    const i64 count = call.splits * kWarpsPerMixture, index = i64(assignment.split) * kWarpsPerMixture + warp() / kAcross;
+    sums_ = shares + (mixture.index * count + index) * kComponents;
+    gradient_stride_ = call.mixtures * count * kComponents;
+  }
+
+  __device__ void clear() const {
+    for (int k = lane(); k < kComponents; k += kWarpSize) each<3>([&](int g) { sums_[g * gradient_stride_ + k] = 0; });
+  }
+
+  __device__ void add(const Items& items) const {
+    __shared__ ElementList lists[kWarps];
+    ElementList& list = lists[warp()];
+    constexpr int kPairsAtOnce = kWarpSize / 2;
+#pragma unroll 1
+    for (int pair = 0; pair < kPairs; pair += kPairsAtOnce) {
+      int count = 0;
+      bool is_tame = true;
+      __syncwarp();
+      each<kItems>([&](int item) {
+        const Bin& bin = items.bins[item];
+        const bool matters = bin.begin < pair + kPairsAtOnce && bin.end > pair;
+        const unsigned lanes = __ballot_sync(kAllLanes, matters);
+        if (matters) list.put(count + __popc(lanes & ((1u << lane()) - 1)), items.elements[item]);
+        count += __popc(lanes);
+        is_tame &= !matters || bin.is_tame;
+      });
+      if (count == 0) continue;
+      __syncwarp();
+
+      const int k = min(2 * pair + lane(), kComponents - 1);
+      const Shape& shape = mixture_.summary.shape;
+      Component component = mixture_.component(k);
+      const StandIn stand_in(component, shape);
+      component.mean = means_[k] * mixture_.summary.scale;
+      component.log_height = stand_in.log_taken + shape.log_unit_height(component);
+      is_tame = __all_sync(kAllLanes, is_tame);
+      if (k != 2 * pair + lane()) continue;
+      is_tame ? add_to<true>(k, component, list, count) : add_to<false>(k, component, list, count);
+    }
+  }
+
+ private:
+  template <bool kIsTame> __device__ void add_to(int k, const Component& component, const ElementList& list, int count) const {
+    const Shape& shape = mixture_.summary.shape;
+    const State precision = shape.precision(component), gain_to_b = kSharedSigma ? 1 : precision;
+    State before[3], of_height = 0, of_mean = 0, of_sigma = 0;
+    each<3>([&](int g) { before[g] = sums_[g * gradient_stride_ + k]; });
+#pragma unroll(kIsTame ? 8 : 1)
+    for (int slot = 0; slot < count; ++slot) {
+      const Element element = list[slot];
+      const Term term = shape.term(component, element.pivot);
+      const State value = value_of<kIsTame>(term, element.pivot), through_slope = value * element.gain;
+      const State through_height = fma(through_slope, term.excess, value * element.offset);
+      const State through_mean = fma(through_height, term.slope, -gain_to_b * through_slope);
+      of_height += through_height;
+      of_mean += through_mean;
+      of_sigma = fma(fma(-gain_to_b, through_slope, through_mean), term.slope, of_sigma);
+    }
+    const State sums[3] = {of_height, of_mean, of_sigma / precision - of_height};
+    each<3>([&](int g) { sums_[g * gradient_stride_ + k] = before[g] + sums[g]; });
+  }
+};
+
+// Turns the sums of all shares into gradients, in place. Any of the three may be null.
+__device__ inline void finish(const Call& call, State* d_weight, State* d_mu, State* d_sigma) {
+  const i64 index = i64(blockIdx.x) * kThreads + threadIdx.x, mixture = index / kComponents;
+  if (mixture >= call.mixtures || call.summaries[mixture].is_empty()) return;
+  const Summary summary = call.summaries[mixture];
+  const int k = index - mixture * kComponents;
+  const StandIn stand_in(call.components[mixture * kPairs + k / 2].at[k % 2], summary.shape);
+  const double taken = stand_in.log_taken, part = exp2(stand_in.log_weight - taken);
+  if (d_weight) {
+    // It saturates with room for the sums that may follow.
+    const double limit = exp2(kMaxExponent * 15 / 16.0), whole = d_weight[index] * exp2(-taken) / summary.largest_weight;
+    d_weight[index] = fabs(whole) > limit ? copysign(limit, whole) : whole;
+  }
+  if (d_mu) d_mu[index] = part == 0 ? 0 : part * d_mu[index] * summary.scale;
+  if (d_sigma) d_sigma[index] = part == 0 ? 0 : part * d_sigma[index] / call.sigma[kSharedSigma ? mixture : index];
+}
