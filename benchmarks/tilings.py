@@ -41,7 +41,7 @@ def plans(case: Case, backward: bool) -> Plans:
     if isinstance(case, PotentialCase):
         # Items and blocks on a multiprocessor, then waves and bins. See rust/cuda/src/potential.
         launches = list(itertools.product((1, 2) if backward else (1, 4, 16), (128, 256, 512)))
-        return {tiling: [*launches] for tiling in itertools.product((2, 4), (3, 4, 5))}
+        return {tiling: [*launches] for tiling in itertools.product((2, 4), (2, 3, 4))}
     return _scan_plans(case, backward)
 
 

@@ -47,6 +47,8 @@ impl Tiling {
         let slice_words = match (backward, column_words) {
             (true, 33..) => 8,
             (true, 9..) if variant.recomputes() => 8,
+            // A boundary slows its whole slice, which shows where arithmetic is the limit.
+            (false, 33..) if variant.has_flags => 8,
             (false, 9..) => 32,
             _ => 16,
         };

@@ -52,13 +52,15 @@ impl Variant {
         self.state.size() * if self.shares_sigma { 2 } else { 4 }
     }
 
-    /// With as many items as a backward pass has shared memory for, if there is work enough.
+    /// With as many items as there is shared memory for, if there is work enough.
     pub fn tiling(&self, across: usize, fills_device: bool) -> Tiling {
         #[cfg(feature = "tuning")]
         if let Some([items, min_blocks, ..]) = crate::forced_plan::<4>() {
             return Tiling { across, items, min_blocks };
         }
-        let items = if fills_device { 32 / self.component_bytes() } else { 1 };
+        // A backward pass keeps its items in registers.
+        let most_items = if self.pass == Pass::Backward { 2 } else { 4 };
+        let items = if fills_device { most_items.min(32 / self.component_bytes()) } else { 1 };
         Tiling {
             across,
             items,
