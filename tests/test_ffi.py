@@ -1,4 +1,4 @@
-"""The FFI targets, called directly as docs/ffi.md describes them.
+"""The scan's FFI targets and the C ABI, called directly as docs/ffi.md describes them.
 
 Exported programs hold calls like these, so the well-formed ones must keep working unchanged.
 """
@@ -11,35 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from ffi_calls import Call, array
 from jax_ext import _native
-
-
-def array(shape, dtype=np.float32):
-    return np.ones(shape, dtype)
-
-
-@dataclasses.dataclass
-class Call:
-    target: str
-    operands: dict
-    results: dict
-    attributes: dict = dataclasses.field(default_factory=dict)
-    aliases: dict | None = None
-
-    def run(self):
-        attributes = {
-            "cell": "indrnn_relu",
-            "state_dtype": "float32",
-            "time_axis": np.int64(1),
-            "reverse": False,
-            "operands": " ".join(self.operands),
-            "results": " ".join(self.results),
-        } | self.attributes
-        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.results.values()]
-        call = jax.ffi.ffi_call(self.target, types, input_output_aliases=self.aliases)
-        present = {name: value for name, value in attributes.items() if value is not None}
-        values = jax.device_get(call(*self.operands.values(), **present))
-        return dict(zip(self.results, values, strict=True))
 
 
 def shared_operands():

@@ -43,3 +43,18 @@ def test_a_convolution_past_32_bit_offsets(shape):
     values, d_w = corners(jnp.ones(shape, "bfloat16"))
     np.testing.assert_array_equal(np.float32(values), [1, 4, 4, 1])
     np.testing.assert_array_equal(d_w, shape[0] * (shape[1] - np.arange(3, -1, -1)))
+
+
+def test_a_potential_past_32_bit_offsets():
+    @jax.jit
+    def corners(x):
+        def f_prime(x, mu):
+            return jax_ext.gmm_potential(x, jnp.ones((4096, 1)), mu, jnp.ones(4096))[1]
+
+        y, pull_back = jax.vjp(f_prime, x, jnp.full((4096, 1), -2.0))
+        d_x, d_mu = pull_back(x)
+        return [array[i, i] for array in (y, d_x) for i in (0, -1)], d_mu
+
+    values, d_mu = corners(jnp.ones((2**20 + 1, 4096), "bfloat16"))
+    np.testing.assert_array_equal(np.float32(values), [3, 3, 1, 1])
+    np.testing.assert_allclose(d_mu, -(2**20 + 1), rtol=1e-4)
