@@ -25,7 +25,7 @@ demo: build
 
 test: build
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo test --locked --workspace
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 lint: build
 	cargo fmt --all --check

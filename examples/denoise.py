@@ -34,6 +34,7 @@ NOISE_RANGE = (0.02, 0.3)
 LEVELS_A_STEP = 4
 REPORTS = 10
 BAND_PIXELS = 2**18
+PLOT_FORMATS = (".png", ".jpg", ".pdf", ".svg")
 
 # The means and sigma0 stay on their grid.
 TRAINED = nnx.All(
@@ -231,9 +232,10 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         parser.error(f"--noise must be above 0 and at most 1, got {arguments.noise}")
     if arguments.steps is not None and arguments.steps < 1:
         parser.error(f"--steps must be at least 1, got {arguments.steps}")
-    formats = Figure().canvas.get_supported_filetypes()
-    if not arguments.plot.parent.is_dir() or arguments.plot.suffix[1:].lower() not in formats:
-        parser.error(f"--plot must be an image file in an existing folder, got {arguments.plot}")
+    if arguments.seed < 0:
+        parser.error(f"--seed must not be negative, got {arguments.seed}")
+    if not arguments.plot.parent.is_dir() or arguments.plot.suffix.lower() not in PLOT_FORMATS:
+        parser.error(f"--plot must end in one of {PLOT_FORMATS}, in an existing folder")
     if arguments.image and arguments.plot.resolve() == arguments.image.resolve():
         parser.error(f"--plot would overwrite {arguments.image}")
     return arguments

@@ -31,12 +31,15 @@ def read(path: Path) -> np.ndarray:
         contents = np.frombuffer(path.read_bytes(), np.uint8)
     except OSError as error:
         raise ImageError(f"cannot read {path}: {error}") from error
-    # Pillow would cut 16-bit colour down to 8 bits.
-    image = (
-        cv2.imdecode(contents, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR) if contents.size else None
-    )
+    try:
+        # Pillow would cut 16-bit colour down to 8 bits.
+        image = cv2.imdecode(contents, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    except cv2.error:
+        image = None
     if image is None:
         raise ImageError(f"{path} is not an image in a known format, such as PNG, JPEG or TIFF")
     if image.dtype not in (np.uint8, np.uint16):
         raise ImageError(f"{path} must have 8 or 16 bits a channel, got {image.dtype}")
-    return util.img_as_float32(np.atleast_3d(image)[..., ::-1])
+    planes = util.img_as_float32(np.atleast_3d(image)[..., ::-1])
+    is_grey = (planes == planes[..., :1]).all()
+    return planes[..., :1] if is_grey else planes

@@ -144,8 +144,9 @@ def main(argv: list[str] | None = None) -> tuple[float, float]:
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
-    if arguments.epochs < 1:
-        parser.error(f"--epochs must be at least 1, got {arguments.epochs}")
+    for name, least in (("epochs", 1), ("seed", 0)):
+        if (value := getattr(arguments, name)) < least:
+            parser.error(f"--{name} must be at least {least}, got {value}")
 
     training, test = load("TRAIN"), load("TEST")
     seen = np.concatenate([utterance.frames for utterance in training])

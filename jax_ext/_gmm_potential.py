@@ -35,8 +35,8 @@ def gmm_potential(
 
     Args:
         x: Any rank, with C channels on `channel_axis`. No layout is transposed in memory.
-        weight: `[C, K]`, with K from 1 to 4096. They need not sum to 1, and may be exactly 0. Their
-            gradient saturates near the top of their dtype's range.
+        weight: `[C, K]`, with K from 1 to 4096. They need not sum to 1, and may be exactly 0. A
+            gradient too large for their dtype is replaced by a large finite one.
         mu: The means, `[K]` or `[C, K]`, in any order. A GPU is fastest when they are sorted.
         sigma: The standard deviations, `[C]` or `[C, K]`.
         channel_axis: The axis of `x` that holds the channels.

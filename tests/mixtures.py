@@ -78,11 +78,11 @@ class Mixture:
 
 def _assert_weight_gradient(actual, expected, weight, tolerance):
     """They span many orders of magnitude, so they are compared at several scales."""
-    limit = 2.0 ** (jnp.finfo(actual.dtype).maxexp * 15 // 16)
+    info = jnp.finfo(actual.dtype)
     actual, weight = np.float64(actual), np.float64(weight)
     assert np.isfinite(actual).all()
-    fits = np.abs(expected) < limit / 16
-    assert (np.abs(actual[~fits]) >= limit / 32).all()
+    fits = np.abs(expected) < float(info.max)
+    assert (np.abs(actual[~fits]) >= 2.0 ** (info.maxexp * 25 // 32)).all()
     scale = np.abs(expected[fits]).max(initial=1e-300)
     assert_close(actual[fits] / scale, expected[fits] / scale, tolerance, "d_weight")
     # The gradient of the log weights, which is what a softmax passes on.

@@ -28,16 +28,22 @@ def test_images_keep_their_depth_and_colours(tmp_path, channels, dtype, suffix):
     [
         (None, "cannot read"),
         (b"", "not an image"),
+        (b"P5\n40000 40000\n255\n", "not an image"),
         (b"\x89PNG\r\n\x1a\n and no more", "not an image"),
         (cv2.imencode(".tif", np.ones((2, 2), np.float32))[1].tobytes(), "8 or 16 bits"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_images(tmp_path, contents, message):
     if contents is not None:
         (tmp_path / "image").write_bytes(contents)
     with pytest.raises(SystemExit, match=message):
         denoise.main([str(tmp_path / "image")])
+
+
+def test_grey_that_is_stored_as_colour_stays_grey(tmp_path):
+    cv2.imwrite(tmp_path / "image.png", np.full((2, 3, 4), 51, np.uint8))
+    assert photographs.read(tmp_path / "image.png").shape == (2, 3, 1)
 
 
 def test_the_plot_does_not_overwrite_the_image(tmp_path, capsys):

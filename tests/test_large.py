@@ -7,7 +7,8 @@ import pytest
 
 import jax_ext
 
-pytestmark = pytest.mark.gpu
+# In one worker, since each worker keeps the memory that it has used.
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
 
 SHAPES = [(1, 2**20 + 1, 4096), (2**18 + 1, 4, 4096)]
 

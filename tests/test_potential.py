@@ -37,7 +37,12 @@ HARD = {
     "narrow": {"sigma": NARROW},
     "zero weights": {"weight": some_zero},
     "zero weights, narrow": {"weight": some_zero, "sigma": NARROW},
-    "two clusters": {"weight": two_clusters, "sigma": 0.05},
+    # Halfway between them, f' is the small difference of two large slopes, and so ill-conditioned.
+    "two clusters": {
+        "weight": two_clusters,
+        "x": x_from(lambda rng: rng.uniform(0.05, 1.2, SHAPE) * rng.choice([-1, 1], SHAPE)),
+        "sigma": 0.05,
+    },
     "weights from 1e-14": {"weight": log_uniform(1e-14, 1), "sigma": NARROW},
     "weights from 1e-37": {"weight": log_uniform(1e-37, 1), "sigma": NARROW},
     "tiny weights": {"weight": log_uniform(1e-30, 1e-25)},
@@ -177,6 +182,38 @@ def test_a_saturated_gradient_does_not_poison_a_softmax(implementation, dtype):
         return (f + f_prime).sum()
 
     assert np.isfinite(np.float32(jax.grad(loss)(jnp.array([[-1e3, 0]], dtype)))).all()
+
+
+def test_saturated_gradients_add_up_over_many_calls(implementation):
+    def loss(logits):
+        weight = jax.nn.softmax(logits)
+        op = functools.partial(jax_ext.gmm_potential, implementation=implementation)
+        return jax.lax.map(lambda x: op(x, weight, [1, 0], [0.05])[0], jnp.ones((999, 1))).sum()
+
+    assert np.isfinite(jax.grad(loss)(jnp.array([[-200.0, 0]]))).all()
+
+
+def test_a_gradient_near_the_top_of_the_range_is_exact(implementation):
+    case = one_element(1, [1e-37, 1], [1, 0], 0.05)
+    assert case.run(implementation)["d_weight"][0, 0] == pytest.approx(-1e37, rel=1e-4)
+
+
+def test_terms_that_overflow_both_ways_saturate(implementation):
+    case = mixture((4096, 1), 5, weight=[[0, 0, 1, 0, 0]], sigma=1e-7)
+    results = case.run(implementation)
+    np.testing.assert_array_equal(np.abs(results["d_weight"][0, [0, 1, 3, 4]]), 2.0**100)
+    assert all(np.isfinite(value).all() for value in results.values())
+
+
+def test_a_narrow_components_tail_counts_in_the_second_derivative(implementation):
+    x = np.linspace(0.37, 0.45, 4000)[:, None]
+    case = mixture(
+        x.shape, 4, x=x, weight=[[1] * 4], mu=[0, 0, 0.321, 0.321], sigma=[[1, 1, 0.01, 0.01]]
+    )
+    case.cotangents[0][...], case.cotangents[1][...] = 0, 1
+    np.testing.assert_allclose(
+        case.run(implementation)["d_x"], case.expected()["d_x"], rtol=1e-4, atol=1e-4
+    )
 
 
 def test_a_channel_without_weight_leaves_the_others_alone(implementation):

@@ -74,7 +74,10 @@ def _forward_jvp(primals: tuple[Arrays], tangents: tuple[dict[str, Any]]) -> tup
 
 
 def _evaluate(operands: Arrays) -> Arrays:
-    x, weight = operands["x"], with_saturating_gradient(operands["weight"])
+    x, weight = operands["x"], operands["weight"]
+    # A weightless component's terms can overflow both ways.
+    weightless = with_saturating_gradient(weight, nan_is_overflow=True)
+    weight = jnp.where(weight == 0, weightless, with_saturating_gradient(weight))
     weight, mu, sigma = jnp.broadcast_arrays(weight, operands["mu"], operands["sigma"])
     is_finite = jnp.isfinite(weight) & jnp.isfinite(mu) & jnp.isfinite(sigma)
     is_valid = (is_finite & (weight >= 0) & (sigma > 0)).all(-1, keepdims=True)

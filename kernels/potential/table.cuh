@@ -93,12 +93,15 @@ __device__ inline Bin bound(const Parameters& given, const Summary& summary, con
   const State negligible = floor - (sizeof(State) == 8 ? 53 : 24) - log2f(kComponents);
   constexpr State kPivotShortfall = 4, kModerateHeight = 40;
   constexpr State kModerateGradient = 96;  // of a weight that is tiny or 0
+  const State pivot_unit_height = summary.shape.log_unit_height(components[pivot]);
   int begin = pivot, last = pivot;
   bool is_tame = fabs(components[pivot].log_height) <= kModerateHeight;
 #pragma unroll 4
   for (int k = 0; k < kComponents; ++k) {
     const State nearest = fall(k, -radius), at_full_weight = summary.shape.log_unit_height(components[k]) - nearest;
-    if (!(at_full_weight < negligible)) begin = min(begin, k), last = max(last, k);
+    // In f'', a narrower component counts for more than the pivot, by the square of their sigmas' ratio.
+    const State sharpness = 2 * relu(summary.shape.log_unit_height(components[k]) - pivot_unit_height);
+    if (!(at_full_weight + sharpness < negligible)) begin = min(begin, k), last = max(last, k);
     is_tame &= components[k].log_height - nearest - floor <= kPivotShortfall && at_full_weight - floor <= kModerateGradient;
   }
   using Index = unsigned short;

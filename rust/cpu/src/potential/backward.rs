@@ -144,15 +144,25 @@ fn finish<S: Real>(sums: Gradients, component: &Component<S>, largest_weight: f6
     if largest_weight == 0.0 {
         return [0.0; 3];
     }
-    // A weight's gradient saturates with room for the sums that may follow.
-    let limit = (S::MAX_EXPONENT * 15.0 / 16.0).exp2();
     let (taken, sum) = (stand_in(component), sums[0] / SLOPE_PER_DISTANCE);
     let part = (component.log_weight - taken).exp2();
     let [scale, sigma]: [f64; 2] = [component.scale, component.sigma].map(|value| value.as_());
     let weighted = |gradient: f64| if part == 0.0 { 0.0 } else { part * gradient };
     [
-        (sum * (-taken).exp2() / largest_weight).clamp(-limit, limit),
+        saturated::<S>(sum * (-taken).exp2() / largest_weight, component.log_weight.is_infinite()),
         weighted(sums[1] * scale),
         weighted((sums[2] - sum) / sigma),
     ]
+}
+
+/// An overflow gives a finite value with room for further sums. A weightless component's terms can
+/// overflow both ways, and then the sign is lost.
+fn saturated<S: Real>(gradient: f64, is_weightless: bool) -> f64 {
+    let overflowed = S::from_f64(gradient).is_infinite() || (gradient.is_nan() && is_weightless);
+    let magnitude = (S::MAX_EXPONENT * 25.0 / 32.0).exp2();
+    match (overflowed, gradient < 0.0) {
+        (false, _) => gradient,
+        (true, true) => -magnitude,
+        (true, false) => magnitude,
+    }
 }
