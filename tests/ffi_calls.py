@@ -34,5 +34,7 @@ class Call:
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.results.values()]
         call = jax.ffi.ffi_call(self.target, types, input_output_aliases=self.aliases)
         present = {name: value for name, value in attributes.items() if value is not None}
-        values = jax.device_get(call(*self.operands.values(), **present))
-        return dict(zip(self.results, values, strict=True))
+        values = jax.block_until_ready(call(*self.operands.values(), **present))
+        # Scratch may be left uninitialised, which the sanitizer would report of a copy.
+        named = zip(self.results, values, strict=True)
+        return {name: np.asarray(value) for name, value in named if name != "scratch"}

@@ -200,8 +200,7 @@ def test_flags_that_continue_from_before_the_first_step_start_from_the_carry():
         call = make()
         call.operands["flags"] = np.uint8([[1, 1, 2], [0, 3, 1]])[..., None]
         for name, value in call.run().items():
-            if name != "scratch":
-                np.testing.assert_array_equal(value, make().run()[name], err_msg=name)
+            np.testing.assert_array_equal(value, make().run()[name], err_msg=name)
 
 
 def test_our_structs_match_xlas_header():

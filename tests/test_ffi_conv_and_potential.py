@@ -105,7 +105,7 @@ def test_any_flags_and_first_steps_are_safe(make):
     for first in (-(2**31), -1, 2, 3, 2**31 - 1):
         call.operands["first_step"] = np.full((2, 1, 1), first, np.int32)
         call.operands["flags"] = rng.integers(256, size=(2, 3, 1), dtype=np.uint8)
-        assert all(np.isfinite(x).all() for name, x in call.run().items() if name != "scratch")
+        assert all(np.isfinite(x).all() for x in call.run().values())
 
 
 def assert_refused(call, message):
