@@ -17,7 +17,8 @@ SAMPLED_SHAPES = ("wide", "speech", "broad", "images")
 
 def _first_call(case: Case, cache: str) -> float:
     """XLA compiles its own part beforehand."""
-    os.environ["JAX_EXT_CACHE_DIR"] = cache
+    # From 12.9, NVRTC would also find its earlier work in the driver's cache.
+    os.environ |= {"JAX_EXT_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
     inputs = jax.block_until_ready(case.inputs(0))
     both = jax.jit(of_jax(case.function()).both).lower(*inputs).compile()
     times = []

@@ -1,9 +1,7 @@
 """The facts that a bug report needs."""
 
 import contextlib
-import os
 import platform
-import tempfile
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -69,12 +67,5 @@ def _nvrtc(architecture: int, driver_major: int) -> str:
 def _cache(folder: Path | None) -> str:
     if folder is None:
         return "none, since there is no home folder. Set JAX_EXT_CACHE_DIR."
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    try:
-        with tempfile.NamedTemporaryFile(dir=nearest) as probe:
-            written = os.stat(probe.name)
-    except OSError:
-        return f"{folder} (not writable, so each process compiles afresh)"
-    if written.st_mode & 0o022 or written.st_uid not in (0, os.geteuid()):
-        return f"{folder} (its files are not private, so each process compiles afresh)"
-    return str(folder)
+    fault = _native.cache_fault(folder)
+    return f"{folder} ({fault}, so each process compiles afresh)" if fault else str(folder)

@@ -10,15 +10,32 @@ class Baton {
     return states[lane()];
   }
 
+  // A barrier counts two warps: the giver, and the taker.
+  template <bool kWaits> __device__ __forceinline__ static void arrive(int barrier) {
+    if (kWaits) {
+      asm volatile("barrier.sync %0, 64;" ::"r"(barrier) : "memory");
+    } else {
+      asm volatile("barrier.arrive %0, 64;" ::"r"(barrier) : "memory");
+    }
+  }
+
+  // Unless each barrier is named by a constant, a block reserves all 16, and fewer blocks may fit.
+  template <bool kWaits> __device__ __forceinline__ static void meet(int taker) {
+    if (kMaxWarps == 16) return arrive<kWaits>(taker);
+    each<kMaxWarps>([&](int barrier) {
+      if (barrier == taker) arrive<kWaits>(barrier);
+    });
+  }
+
  public:
-  // The whole warp must call both. A barrier counts two warps: the giver, and the taker.
+  // The whole warp must call both.
   __device__ static void give(const Vector& state) {
     slot() = state;
-    asm volatile("barrier.arrive %0, 64;" ::"r"(warp() + 1 < warps() ? warp() + 1 : 0) : "memory");
+    meet<false>(warp() + 1 < warps() ? warp() + 1 : 0);
   }
 
   __device__ static Vector take() {
-    asm volatile("barrier.sync %0, 64;" ::"r"(warp()) : "memory");
+    meet<true>(warp());
     return slot();
   }
 };

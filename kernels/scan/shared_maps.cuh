@@ -14,7 +14,8 @@ template <class Map> class SharedMaps {
 
   // Runs `body(slot, maps)` on this lane's first `count` slots, in order.
   template <class Body> __device__ __forceinline__ void each_slot(int count, Body body) const {
-    // Several are fetched at a time, which keeps shared memory's latency off the chain.
+    // Several are fetched at a time, which keeps shared memory's latency off the chain. Those past
+    // `count` may be unwritten, and are dropped.
     constexpr int kBatch = kWidth < 4 && kMaxWarps % 4 == 0 ? 4 / kWidth : 1;
 #pragma unroll 1
     for (int first = 0; first < count; first += kBatch) {

@@ -6,7 +6,8 @@
 #include "scan/baton.cuh"
 #include "scan/look_back.cuh"
 
-// Returns whether this thread ends up with its column's final `state`, as `run_relay` does.
+// Returns whether this thread ends up with its column's final `state`, as `run_relay` does. If the
+// last tile is all padding, that state comes from maps, and may round unlike the last valid step's.
 template <class Pass> __device__ bool run_split(Pass& pass, const Extents& extents, Vector& state) {
   using Map = typename Pass::Map;
   __shared__ SharedMaps<Map> maps;

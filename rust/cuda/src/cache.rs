@@ -16,6 +16,15 @@ pub fn cache_folder() -> Option<PathBuf> {
     variable("JAX_EXT_CACHE_DIR").or_else(|| Some(caches?.join("jax_ext")))
 }
 
+/// Why the kernels that this process compiles could not be kept in `folder`, if there is a reason.
+pub fn cache_fault(folder: &Path) -> Option<&'static str> {
+    let nearest = folder.ancestors().find(|each| each.exists()).unwrap_or(Path::new("."));
+    match tempfile::NamedTempFile::new_in(nearest).and_then(|probe| probe.as_file().metadata()) {
+        Ok(written) => (!is_trusted(&written)).then_some("its files are not private"),
+        Err(_) => Some("not writable"),
+    }
+}
+
 /// A folder of files, each named for the hash of its key and opening with a checksum.
 pub struct Cache {
     folder: Option<PathBuf>,

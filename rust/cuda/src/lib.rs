@@ -15,7 +15,7 @@ mod program;
 mod scan;
 mod sum_rows;
 
-pub use cache::cache_folder;
+pub use cache::{cache_fault, cache_folder};
 pub use compilers::{Platform, set_nvrtc_folders};
 pub use conv::{plan_conv_backward, plan_conv_forward};
 pub use coverage::covering_programs;

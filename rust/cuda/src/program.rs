@@ -7,7 +7,7 @@ use jax_ext_core::DType;
 use crate::cache::Cache;
 use crate::compilers::OLDEST_ARCHITECTURE;
 use crate::nvrtc::Compiled;
-use crate::{Error, Platform};
+use crate::{Error, Nvrtc, Platform};
 
 /// Each file under `kernels/`, by its path from there.
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
@@ -44,32 +44,41 @@ pub(crate) fn bit(flag: bool) -> String {
 impl Program {
     /// The machine code: from the disk cache if it is there, else freshly compiled. Needs no GPU.
     pub fn cubin(&self, platform: Platform) -> Result<Vec<u8>, Error> {
-        let options = self.options(platform.architecture);
-        let key = format!("{:?}", (platform.compiler()?.version, self.file, &options, SOURCES));
-        Cache::of_user().get_or_insert(&key, || Ok(self.compile(platform, &options)?.cubin))
+        let nvrtc = platform.compiler()?;
+        let options = self.options(nvrtc, platform);
+        let key = format!("{:?}", (nvrtc.version, self.file, &options, SOURCES));
+        Cache::of_user().get_or_insert(&key, || Ok(self.compile(nvrtc, platform, &options)?.cubin))
     }
 
     /// Compiles afresh, for the warnings and the assembler's report on registers and spills.
     pub fn report(&self, platform: Platform) -> Result<String, Error> {
-        let options = self.options(platform.architecture);
+        let nvrtc = platform.compiler()?;
+        let options = self.options(nvrtc, platform);
         let verbose = [options.clone(), vec!["--ptxas-options=-v".into()]].concat();
+        let compile = |options| self.compile(nvrtc, platform, options);
         // The report displaces the assembler's errors from the log.
-        Ok(self.compile(platform, &verbose).or_else(|_| self.compile(platform, &options))?.log)
+        Ok(compile(&verbose).or_else(|_| compile(&options))?.log)
     }
 
-    fn compile(&self, platform: Platform, options: &[String]) -> Result<Compiled, Error> {
-        let compiled = platform.compiler()?.compile(self.file, SOURCES, options);
-        compiled.map_err(|cause| match platform.architecture {
+    fn compile(
+        &self,
+        nvrtc: &Nvrtc,
+        platform: Platform,
+        options: &[String],
+    ) -> Result<Compiled, Error> {
+        nvrtc.compile(self.file, SOURCES, options).map_err(|cause| match platform.architecture {
             ..OLDEST_ARCHITECTURE => Error::TooOld(platform.architecture),
             _ => Error::Compile { program: self.file, cause },
         })
     }
 
-    fn options(&self, architecture: u32) -> Vec<String> {
-        let fixed = ["--std=c++17", "-default-device"].map(String::from);
+    fn options(&self, nvrtc: &Nvrtc, platform: Platform) -> Vec<String> {
+        // Without the built-ins that the kernels do not use, they compile sooner.
+        let minimal = (nvrtc.version >= (12, 4)).then_some("--minimal");
+        let fixed = ["--std=c++17", "-default-device"].into_iter().chain(minimal).map(String::from);
         let defines = self.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
         let extra = env::var("JAX_EXT_NVRTC_FLAGS").unwrap_or_default();
-        (fixed.into_iter().chain([format!("--gpu-architecture=sm_{architecture}")]))
+        (fixed.chain([format!("--gpu-architecture=sm_{}", platform.architecture)]))
             .chain(defines)
             .chain(extra.split_whitespace().map(String::from))
             .collect()

@@ -50,8 +50,8 @@ fn abi_facts() -> Vec<(&'static str, usize)> {
 mod _native {
     #[pymodule_export]
     use super::toolchain::{
-        cache_folder, covering_cubin, covering_kernels, covering_report, driver_version, nvrtc,
-        set_nvrtc_folders,
+        cache_fault, cache_folder, covering_cubin, covering_kernels, covering_report,
+        driver_version, nvrtc, set_nvrtc_folders,
     };
     #[pymodule_export]
     use super::{abi_facts, list_targets};

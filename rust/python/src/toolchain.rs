@@ -22,6 +22,12 @@ pub fn cache_folder() -> Option<PathBuf> {
     jax_ext_cuda::cache_folder()
 }
 
+/// Why they could not be kept in `folder`, if there is a reason.
+#[pyfunction]
+pub fn cache_fault(folder: PathBuf) -> Option<&'static str> {
+    jax_ext_cuda::cache_fault(&folder)
+}
+
 /// The newest version of CUDA that the driver supports.
 #[pyfunction]
 pub fn driver_version() -> PyResult<(i32, i32)> {
