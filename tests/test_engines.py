@@ -8,7 +8,8 @@ from problems import EVERYTHING, assert_close, problem
 # Rows, steps and channels, by the tiling that they get on an H100.
 SHAPES = {
     "solo": (130, 37, 1031),
-    "solo, short": (9, 5, 35),
+    "solo, short and stacked": (9, 5, 35),
+    "solo, one narrow stack": (3, 2, 5),
     "parallel, 4 warps": (17, 150, 1031),
     "parallel, 16 warps": (3, 600, 715),
     "parallel, folded for more blocks": (3, 1000, 70),

@@ -13,7 +13,7 @@ struct Arguments {
   Operand d_final_carry;
   Operand d_inputs[kInputs];
   Operand d_initial_carry;
-  State* shares[kParams];  // each [rows, tiles, channels], or null if that gradient is not wanted
+  State* shares[kParams];  // each [stacks, tiles, channels], or null if that gradient is not wanted
 };
 static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
 
@@ -98,7 +98,7 @@ __device__ inline void write_share(const Extents& extents, const Column& column,
     const Vector other = from_fold(total, fold() ^ distance);
     each<kWidth>([&](int c) { total.at[c] += other.at[c]; });
   }
-  if constexpr (kEngine != Engine::Solo) {
+  if constexpr (!kSideBySide) {
     __shared__ Vector parts[kMaxWarps][kWarpSize];
     __syncthreads();
     parts[warp()][lane()] = total;
@@ -109,7 +109,7 @@ __device__ inline void write_share(const Extents& extents, const Column& column,
     }
   }
   if (!column.exists) return;
-  shares += (column.row * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
+  shares += (column.stack * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
   each<kWidth>([&](int c) { shares[c] = total.at[c]; });
 }
 

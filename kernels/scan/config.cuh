@@ -31,13 +31,16 @@ constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kKeepsGates = KEEPS_GATES;  // or else recomputes them, to save registers
 constexpr bool kWarms = WARMS;             // whether later slices are fetched into the L2 cache
 
-// In the solo engine, a block's warps lie side by side.
-constexpr int kThreadsAcross = kEngine == Engine::Solo ? 4 * kWarpSize : kWarpSize;
+// In the solo engine, a block's warps lie side by side. Or they are a stack, which takes the same
+// channels of consecutive rows, and so needs only one share in a parameter's gradient.
+constexpr bool kSideBySide = kEngine == Engine::Solo && kMaxWarps == 1;
+constexpr bool kStacksRows = kEngine == Engine::Solo && kMaxWarps > 1;
+constexpr int kThreadsAcross = kSideBySide ? 4 * kWarpSize : kWarpSize;
 constexpr int kColumns = kThreadsAcross / kFolds;
 
-// This thread's column in its block, its slice in its warp, and its warp in its tile.
+// This thread's column in its block, its slice in its warp, and its warp in its tile or stack.
 __device__ inline int place() { return threadIdx.x % kColumns; }
 __device__ inline int fold() { return kFolds == 1 ? 0 : threadIdx.x / kColumns; }
-__device__ inline int warp() { return kEngine == Engine::Solo ? 0 : threadIdx.y; }
+__device__ inline int warp() { return kSideBySide ? 0 : threadIdx.y; }
 
 __device__ inline int warps() { return kEngine == Engine::Split ? kMaxWarps : blockDim.y; }

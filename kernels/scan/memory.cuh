@@ -6,7 +6,7 @@
 // Mirrors rust/cuda/src/scan/mod.rs. Every field is 8 bytes wide.
 struct Extents {
   i64 steps;
-  i64 columns;
+  i64 columns;  // those of a stack count once
   i64 columns_per_row;
   i64 tiles;  // the blocks among which a column's steps are split
   i64 lead;   // how many steps ahead of its loads a thread warms the L2 cache
@@ -18,8 +18,8 @@ struct Extents {
 struct Column : Place {
   i64 index;
   int tile = 0;  // this block's part of the steps, if they are split
-  i64 row;
-  bool exists;  // the last block's spare threads shadow the last column, and write nothing
+  i64 stack;     // the row, unless rows are stacked
+  bool exists;   // spare threads shadow the last column or row, and write nothing
 
   __device__ explicit Column(const Extents& extents) {
     unsigned block = blockIdx.x;
@@ -32,8 +32,16 @@ struct Column : Place {
     index = i64(block) * kColumns + place();
     exists = index < extents.columns;
     index = min(index, extents.columns - 1);
-    row = index / extents.columns_per_row;
-    move_to(row, index - row * extents.columns_per_row, extents.batch);
+    stack = index / extents.columns_per_row;
+    i64 row = stack;
+    if (kStacksRows) {
+      i64 rows = 1;
+      each<kBatchAxes>([&](int axis) { rows *= extents.batch[axis]; });
+      row = stack * warps() + warp();
+      exists &= row < rows;
+      row = min(row, rows - 1);
+    }
+    move_to(row, index - stack * extents.columns_per_row, extents.batch);
   }
 
   // Reads an operand that has one value for all steps. One that was left out is 0.

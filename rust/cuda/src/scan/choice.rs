@@ -14,6 +14,9 @@ const FULL_SLICE: usize = 64;
 const HALF_SLICE: usize = 32;
 /// A block gets through shorter rows before a split could pay for clearing the board.
 const SHORTEST_SPLIT: usize = 1025;
+/// The rows in a stack, and the most steps that they may have.
+const STACK: usize = 8;
+const LONGEST_STACKED: usize = 32;
 /// With less of the L2 cache for each multiprocessor, warmed slices could be evicted unread.
 const CACHE_FOR_WARMING: usize = 256 << 10;
 
@@ -70,7 +73,12 @@ fn solo(work: &Workload, width: usize) -> Tiling {
     // Short slices have few bytes in flight, so more warps must make up for them.
     let is_short = steps * work.step_registers(width) <= HALF_SLICE / 2 && work.state_bytes == 4;
     let resident_warps = if is_short { 2 * RESIDENT_WARPS } else { RESIDENT_WARPS };
-    Tiling { resident_warps, ..plain(Engine::Solo, width, steps, 1) }
+    // Beside a short row, its shares are much to write and read back. A lone stack needs no sum.
+    let fills_warps = work.sequences / work.summed_rows >= width * WARP_SIZE;
+    let stacks = work.summed_rows > 1
+        && work.steps <= LONGEST_STACKED
+        && (fills_warps || work.summed_rows <= STACK);
+    Tiling { resident_warps, ..plain(Engine::Solo, width, steps, if stacks { STACK } else { 1 }) }
 }
 
 fn serial(work: &Workload, width: usize, room: usize) -> Tiling {
@@ -173,6 +181,7 @@ mod tests {
             channel_loads: vec![4, 4],
             step_loads: vec![],
             param_gradients: 0,
+            summed_rows: 1,
             scratch_values: steps / 124 * 6 * sequences,
         }
     }
@@ -212,6 +221,16 @@ mod tests {
         let folds =
             |step_stride| choose_tiling(&Workload { step_stride, ..scan(4096, 4096) }, H100).folds;
         assert_eq!([1, 3, 8, 4096].map(folds), [32, 8, 1, 1]);
+    }
+
+    #[test]
+    fn short_rows_are_stacked_unless_they_are_many_and_narrow() {
+        let stacked = |rows, channels, steps| {
+            let work = Workload { summed_rows: rows, ..scan(rows * channels, steps) };
+            choose_tiling(&work, H100).stacked_rows(&work)
+        };
+        assert_eq!([stacked(4096, 512, 4), stacked(5, 3, 4)], [STACK, 5]);
+        assert_eq!([stacked(4096, 512, 100), stacked(4096, 3, 4)], [1, 1]);
     }
 
     #[test]

@@ -56,6 +56,9 @@ fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
         Variant { cell, pass, data, state, saved, mask, mask_per_channel, has_flags, batch_axes };
     let mut work = variant.workload(rows * channels, steps, 1 << channels.trailing_zeros());
     work.step_stride = channels;
+    if backward && !nested {
+        work.summed_rows = rows;
+    }
     if cramped {
         // Too little for the first choice, so that the second is compiled too.
         work.scratch_values = choose_tiling(&work, DEVICE).board_values(&work).saturating_sub(1);

@@ -87,29 +87,28 @@ impl<'a> Plan<'a> {
             has_flags: sweep.flags.is_some(),
             batch_axes: layout.batch_axes(),
         };
+        let (rows, channels) = (sweep.frame.rows(), sweep.frame.channels());
+        let sums_all_rows = d_params.iter().flatten().next().is_some_and(|d| d.size() == channels);
         let work = Workload {
             step_stride: sweep.frame.shape[sweep.frame.time_axis + 1..].iter().product(),
             param_gradients: d_params.iter().flatten().count(),
+            summed_rows: if sums_all_rows { rows.max(1) } else { 1 },
             scratch_values: scratch.size(),
-            ..variant.workload(
-                sweep.frame.rows() * sweep.frame.channels(),
-                sweep.frame.steps(),
-                layout.widest_access(),
-            )
+            ..variant.workload(rows * channels, sweep.frame.steps(), layout.widest_access())
         };
         let tiling = choose_tiling(&work, device);
         Self { sweep, layout, variant, work, tiling, device, d_params, scratch: scratch.memory }
     }
 
     fn launches(&self) -> Result<Vec<Launch>, Error> {
-        let (rows, channels) = (self.sweep.frame.rows(), self.sweep.frame.channels());
+        let (stacks, channels) = (self.stacks(), self.sweep.frame.channels());
         if channels == 0 {
             return Ok(Vec::new());
         }
-        // Each row's tiles have a share in a parameter gradient. A lone share is written in place.
+        // Each stack's tiles have a share in a parameter gradient. A lone share is written in place.
         let tiles = self.tiling.split_tiles(&self.work);
         let groups = self.d_params.iter().flatten().next().map_or(0, |d| d.size() / channels);
-        let needs_sum = groups != 0 && groups != rows * tiles;
+        let needs_sum = groups != 0 && groups != stacks * tiles;
         let board_values = self.tiling.board_values(&self.work);
         let parts = self.sweep.frame.state_dtype.parts();
         let mut sums = Vec::new();
@@ -118,16 +117,21 @@ impl<'a> Plan<'a> {
             let Some(Array { memory: gradient, .. }) = *d_param else { continue };
             *shares = gradient;
             if needs_sum {
-                let taken = board_values + sums.len() * tiles * rows * channels;
+                let taken = board_values + sums.len() * tiles * stacks * channels;
                 *shares = self.scratch.plus(taken * self.work.state_bytes);
                 sums.push(Sum { shares: *shares, sums: gradient, channels: channels * parts });
             }
         }
         let clear =
             (self.tiling.engine == Engine::Split).then(|| self.clear_board(board_values * parts));
-        let scan = (rows != 0).then(|| self.scan(tiles, &shares));
-        let sum = needs_sum.then(|| sum_rows(self.program(), groups, rows * tiles / groups, &sums));
+        let scan = (stacks != 0).then(|| self.scan(tiles, &shares));
+        let sum =
+            needs_sum.then(|| sum_rows(self.program(), groups, stacks * tiles / groups, &sums));
         [clear, scan, sum].into_iter().flatten().collect()
+    }
+
+    fn stacks(&self) -> usize {
+        self.sweep.frame.rows().div_ceil(self.tiling.stacked_rows(&self.work))
     }
 
     /// See `kernels/scan/board.cuh`.
@@ -142,7 +146,7 @@ impl<'a> Plan<'a> {
     fn scan(&self, tiles: usize, shares: &[Address]) -> Result<Launch, Error> {
         let frame = &self.sweep.frame;
         let columns_per_row = frame.channels() / self.tiling.width;
-        let (columns, board) = (frame.rows() * columns_per_row, self.scratch.0 as usize);
+        let (columns, board) = (self.stacks() * columns_per_row, self.scratch.0 as usize);
         let lead = self.tiling.lead_steps(&self.work, self.device);
         // `Extents` in `kernels/scan/memory.cuh`.
         let mut arguments =

@@ -9,7 +9,7 @@ const BOARD_HEADER: usize = 32;
 /// Mirrors `Engine` in `kernels/scan/config.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
-    /// Each thread walks a whole column.
+    /// Each thread walks a whole column. With `max_warps` above 1, a block's warps stack rows.
     Solo,
     /// A block's warps take turns.
     Serial,
@@ -42,15 +42,21 @@ pub struct Tiling {
 
 impl Tiling {
     pub fn threads_across(&self) -> usize {
-        if self.engine == Engine::Solo { 4 * WARP_SIZE } else { WARP_SIZE }
+        if self.engine == Engine::Solo && self.max_warps == 1 { 4 * WARP_SIZE } else { WARP_SIZE }
     }
 
-    /// The warps along time in a block: no more than have steps to take.
+    /// The warps along time or rows in a block: no more than have steps to take.
     pub fn warps(&self, work: &Workload) -> usize {
         match self.engine {
+            Engine::Solo => work.summed_rows.clamp(1, self.max_warps),
             Engine::Split => self.max_warps,
             _ => work.steps.div_ceil(self.steps * self.folds).clamp(1, self.max_warps),
         }
+    }
+
+    /// The rows that have one share between them.
+    pub fn stacked_rows(&self, work: &Workload) -> usize {
+        if self.engine == Engine::Solo { self.warps(work) } else { 1 }
     }
 
     fn tile_steps(&self, work: &Workload) -> usize {
@@ -64,7 +70,9 @@ impl Tiling {
 
     /// The blocks that it takes to cover one step.
     pub fn column_blocks(&self, work: &Workload) -> usize {
-        (work.sequences / self.width).div_ceil(self.threads_across() / self.folds)
+        let stacks = work.summed_rows.div_ceil(self.stacked_rows(work));
+        let columns = work.sequences / work.summed_rows * stacks / self.width;
+        columns.div_ceil(self.threads_across() / self.folds)
     }
 
     /// The number of blocks among which a column's steps are split.

@@ -104,6 +104,7 @@ impl Variant {
             channel_loads,
             step_loads,
             param_gradients: 0,
+            summed_rows: 1,
             scratch_values: usize::MAX,
         }
     }

@@ -22,6 +22,8 @@ pub struct Workload {
     /// The element size of each array that is read once a step, for all channels.
     pub step_loads: Vec<usize>,
     pub param_gradients: usize,
+    /// The number of rows if they all add to the same parameter gradients, or else 1.
+    pub summed_rows: usize,
     /// The size of the scratch, in states.
     pub scratch_values: usize,
 }
