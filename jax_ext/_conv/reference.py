@@ -20,7 +20,7 @@ _MAX_UNROLLED_TAPS = 32
 
 def run(spec: ConvPass, operands: Arrays) -> Arrays:
     results = (_backward if spec.backward else _forward)(spec, operands)
-    return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
+    return spec.as_results(results)
 
 
 def _forward(spec: ConvPass, operands: Arrays) -> Arrays:

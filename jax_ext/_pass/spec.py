@@ -79,6 +79,10 @@ class Pass(abc.ABC):
     @abc.abstractmethod
     def result_dtype(self, result: str) -> np.dtype: ...
 
+    def as_results(self, computed: Arrays) -> Arrays:
+        """Those that the pass asks for, in their dtypes."""
+        return {name: computed[name].astype(self.result_dtype(name)) for name in self.results}
+
     def for_kernels(self, operands: Arrays) -> Arrays:
         """Expands any operand that broadcasts in a way that the FFI format does not allow."""
         return operands

@@ -36,7 +36,7 @@ class _Component(NamedTuple):
 def run(spec: PotentialPass, operands: Arrays) -> Arrays:
     operands = {name: operand.astype(spec.state_dtype) for name, operand in operands.items()}
     results = _backward(spec, operands) if spec.backward else _forward(operands)
-    return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
+    return spec.as_results(results)
 
 
 def _backward(spec: PotentialPass, operands: Arrays) -> Arrays:

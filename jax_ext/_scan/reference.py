@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def run(spec: ScanPass, operands: Arrays) -> Arrays:
     shape = spec.output_shape(operands)
     results = (_backward if spec.backward else _forward)(spec, operands, shape)
-    return {name: results[name].astype(spec.result_dtype(name)) for name in spec.results}
+    return spec.as_results(results)
 
 
 def slopes(spec: ScanPass, operands: Arrays) -> Array:

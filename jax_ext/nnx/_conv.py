@@ -14,7 +14,8 @@ from jax_ext._conv.spec import MAX_TAPS
 from jax_ext._convolutions import ACTIVATIONS, Activation, causal_conv, row_conv
 from jax_ext._dtypes import data_dtype
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, check_features, in_dtype
+from jax_ext.nnx._inputs import check_features, in_dtype
+from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype
 
 # A filter is `[W, features]`, so its fan-in is W.
 _DEFAULT_INIT = nnx.initializers.lecun_normal()

@@ -12,7 +12,7 @@ from jax_ext._checks import Implementation
 from jax_ext._dtypes import state_dtype
 from jax_ext._gmm_potential import gmm_potential
 from jax_ext._potential.spec import MAX_COMPONENTS
-from jax_ext.nnx._recurrent import in_dtype
+from jax_ext.nnx._inputs import in_dtype
 
 
 class GMMPotential(nnx.Module):

@@ -11,7 +11,8 @@ from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
 from jax_ext._indrnn import ACTIVATIONS, Activation, indrnn
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype, in_dtype, without_padding
+from jax_ext.nnx._inputs import in_dtype, without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype
 from jax_ext.nnx._zoneout import Zoneout
 
 

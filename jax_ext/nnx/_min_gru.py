@@ -12,7 +12,8 @@ from jax_ext._checks import Implementation, Shape
 from jax_ext._dtypes import state_dtype
 from jax_ext._min_gru import min_gru
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, without_padding
+from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer
 
 
 class MinGRU(RecurrentLayer):

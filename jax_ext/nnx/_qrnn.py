@@ -13,7 +13,8 @@ from jax_ext._checks import Implementation, Shape
 from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._qrnn import qrnn_pool
 from jax_ext._sequence import Sequences
-from jax_ext.nnx._recurrent import RecurrentLayer, check_features, parts_of, without_padding
+from jax_ext.nnx._inputs import check_features, without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer, parts_of
 from jax_ext.nnx._window import windows
 from jax_ext.nnx._zoneout import Zoneout
 

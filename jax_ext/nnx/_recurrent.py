@@ -17,6 +17,7 @@ from jax_ext._dtypes import state_dtype
 from jax_ext._row_slice import row_slice
 from jax_ext._sequence import Sequences
 from jax_ext._sharding import sharded_like
+from jax_ext.nnx._inputs import check_features
 
 
 class CallOptions(TypedDict, total=False):
@@ -151,29 +152,6 @@ def _flip_valid_steps(outputs: Array, sequences: Sequences) -> Array:
     if valid is None or outputs.size == 0:
         return flipped
     return row_slice(flipped, (~valid).sum(axis, keepdims=True), outputs.shape[axis], axis)
-
-
-def in_dtype(inputs: Array, dtype: Dtype | None) -> Array:
-    return inputs if dtype is None else inputs.astype(dtype)
-
-
-def check_features(name: str, shape: Shape, features: int) -> None:
-    if tuple(shape[-1:]) != (features,):
-        raise ValueError(
-            f"{name} must have {features} features on its last axis, got shape {shape}"
-        )
-
-
-def without_padding(inputs: Array, sequences: Sequences) -> Array:
-    """Zeroes padding, so that a NaN in it cannot reach a projection's gradient."""
-
-    def zeroed(inputs: Array, sequences: Sequences) -> Array:
-        valid = sequences.valid()
-        return inputs if valid is None else jnp.where(valid, inputs, jnp.zeros((), inputs.dtype))
-
-    return sharded_like(
-        inputs, sequences.result_axes(return_carry=False), zeroed, inputs, sequences
-    )
 
 
 def parts_of(carry: Any, count: int, meaning: str) -> Sequence[Any]:

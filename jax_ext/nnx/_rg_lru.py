@@ -16,7 +16,8 @@ from jax_ext._rg_lru import RATE_SCALE, rg_lru
 from jax_ext._sequence import Sequences
 from jax_ext._sharding import sharded_like
 from jax_ext._steps import with_rank
-from jax_ext.nnx._recurrent import RecurrentLayer, without_padding
+from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer
 
 _LECUN_BY_BLOCK = nnx.initializers.lecun_normal(batch_axis=(0, 1))
 

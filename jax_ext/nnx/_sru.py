@@ -14,7 +14,8 @@ from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
 from jax_ext._sequence import Sequences
 from jax_ext._sru import ACTIVATIONS, Activation, sru
-from jax_ext.nnx._recurrent import RecurrentLayer, without_padding
+from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._recurrent import RecurrentLayer
 
 
 def _uniform_v(key: Array, shape: Any, dtype: Any = jnp.float32, out_sharding: Any = None) -> Array:
