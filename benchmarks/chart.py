@@ -9,9 +9,11 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+import conv_peers
+import scan_peers
 from cases import Row
 
-PLAIN_JAX = ("lax.scan", "associative_scan", "shifted adds", "conv_general_dilated")
+PLAIN_JAX = (*scan_peers.IN_JAX, *conv_peers.IN_JAX)
 # Arithmetic bounds the potential, and the sweep has too many rows.
 LEFT_OUT = ("potential", "sweep")
 SERIES: dict[str, dict[str, Any]] = {

@@ -81,12 +81,10 @@ def fla_conv(case: Case) -> Iterator[Contender]:
     yield of_torch(lambda *xs: module.causal_conv1d(*xs)[0], prepare=prepare, restore=restore)
 
 
+IN_JAX: Peers = {"shifted adds": shifted_adds, "conv_general_dilated": conv_general_dilated}
+
+
 def peers_of(case: Case) -> Peers:
     if case.option or case.shape_name == "odd":
         return {}
-    return {
-        "shifted adds": shifted_adds,
-        "conv_general_dilated": conv_general_dilated,
-        "torch conv1d": torch_conv1d,
-        "fla conv": fla_conv,
-    }
+    return IN_JAX | {"torch conv1d": torch_conv1d, "fla conv": fla_conv}

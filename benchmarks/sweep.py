@@ -4,6 +4,9 @@ import math
 import random
 from collections.abc import Iterator
 
+import jax.numpy as jnp
+from jax import Array, lax
+
 import conv_peers
 import scan_peers
 from cases import Case, Row
@@ -81,7 +84,13 @@ def all_cases(platform: str) -> list[Case]:
 
 def _one_step(case: Case) -> Iterator[Contender]:
     """XLA drops a loop of one step, and fuses what is left."""
-    yield of_jax(case.function("xla"))
+
+    def step(*operands: Array, **options: Array) -> tuple[Array, Array]:
+        carry, output = case.function("xla")(*operands, **options)
+        # Results that are equal would come from a memcpy, which is slower and escapes the profiler.
+        return carry + lax.optimization_barrier(jnp.zeros((), carry.dtype)), output
+
+    yield of_jax(step)
 
 
 def peers_of(case: Case) -> Peers:

@@ -63,8 +63,10 @@ def _scan_plans(case: Case, backward: bool) -> Plans:
             return False
         if t.keeps_gates and not (has_gates and t.engine == PARALLEL):
             return False
-        if t.engine in (SOLO, SERIAL):
-            return t.max_warps == (1 if t.engine == SOLO else 4) and t.folds == 1
+        if t.engine == SOLO:
+            return t.max_warps in ((1, 8) if backward else (1,)) and t.folds == 1
+        if t.engine == SERIAL:
+            return t.max_warps == 4 and t.folds == 1
         composes = backward or case.op not in SERIAL_OPS
         if t.engine == PARALLEL:
             return composes and t.max_warps >= 4 and t.folds == 1 and t.resident_warps == 16
