@@ -43,6 +43,18 @@ __device__ inline double exponential(double z) { return exp(z); }
 
 template <class Real> __device__ Real sigmoid(Real z) { return reciprocal(1 + exponential(-z)); }
 
+__device__ inline double low_latency_tanh(double z) { return tanh(z); }
+
+// Only one operation follows the reciprocal, where `tanhf` has four. It takes more registers.
+__device__ inline float low_latency_tanh(float z) {
+  const float s = z * z, sign = copysignf(1, z);
+  // A minimax fit below 0.6, where 1 - 2 / (1 + exp(2|z|)) would cancel.
+  const float series = -0.333333f + s * (0.13331924f + s * (-0.05378383f + s * (0.020795973f - s * 0.0058951597f)));
+  const bool is_small = fabs(z) < 0.6f;
+  const float shortfall = reciprocal(0.5f + 0.5f * power_of_two(fabs(z) * 2.885390082f));
+  return fmaf(is_small ? -0.f : -sign, shortfall, is_small ? z * (1 + s * series) : sign);
+}
+
 template <class Real> struct ExpAndExpm1 {
   Real value, minus_one;
 };

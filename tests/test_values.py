@@ -160,9 +160,10 @@ def test_parameter_gradients_stay_accurate_over_many_steps():
     assert_close(d_bias, [2**20 / 10] * 2, 1e-4)
 
 
-def test_tanh_is_accurate_near_zero(implementation):
-    x = np.geomspace(1e-8, 20, 500, dtype=np.float32)[None]
-    y = jax_ext.indrnn(x, np.zeros(500), activation="tanh", implementation=implementation)
+def test_tanh_is_accurate_from_zero_to_infinity(implementation):
+    sizes = np.r_[0, np.geomspace(1e-30, 1e38, 500), np.linspace(0, 10, 20_000), np.inf, np.nan]
+    x = np.r_[sizes, -sizes].astype(np.float32)[None]
+    y = jax_ext.indrnn(x, np.zeros(x.size), activation="tanh", implementation=implementation)
     np.testing.assert_allclose(y, np.tanh(x.astype(np.float64)), rtol=1e-6)
 
 

@@ -32,7 +32,12 @@ template <class Activation> struct IndRnn : AnyCell {
   }
 };
 
-using IndRnnTanh = IndRnn<Tanh>;
+// Each step waits for the last one's activation.
+struct LowLatencyTanh : Tanh {
+  __device__ static State apply(State z) { return low_latency_tanh(z); }
+};
+
+using IndRnnTanh = IndRnn<LowLatencyTanh>;
 
 struct IndRnnRelu : IndRnn<Relu> {
   using Map = ClampedMap;
