@@ -25,6 +25,15 @@ template <int kCount, class Body> __device__ __forceinline__ void each_below(int
   }
 }
 
+// Applies `change` to each 32-bit word of `value`.
+template <class T, class Change> __device__ __forceinline__ T with_words(T value, Change change) {
+  unsigned words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof value);
+  each<sizeof(T) / 4>([&](int w) { change(words[w]); });
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
 // NVRTC's wheel has no cuda_fp16.h or cuda_bf16.h.
 struct Float16 { unsigned short bits; };
 struct BFloat16 { unsigned short bits; };

@@ -50,3 +50,5 @@ template <class T> __device__ T* shifted(T* pointer, i64 bytes) {
 
 // Where a step's previous state comes from. Mirrors `StepFlag` in rust/core/src/frame.rs.
 enum StepFlag { kPadding, kContinue, kFromNothing, kFromCarry };
+
+__device__ inline StepFlag as_flag(u8 byte) { return StepFlag(byte & 3); }

@@ -17,8 +17,9 @@ SHAPES = {
     "parallel, folded": (5, 1100, 1),
     "parallel, half folded": (70, 150, 3),
     "split, folded": (2, 9000, 3),
-    "solo, wide": (67, 5, 1028),
-    "parallel or serial, wide": (67, 19, 1028),
+    "solo, wide": (67, 35, 1028),
+    "solo, wide and stacked": (67, 5, 1028),
+    "stacked, or in 16 bits parallel or serial": (67, 19, 1028),
     "parallel, wide": (17, 150, 1028),
 }
 every_tiling = pytest.mark.parametrize("tiling", SHAPES)

@@ -148,6 +148,15 @@ def test_any_flags_and_first_steps_are_safe(make):
         assert all(np.isfinite(x).all() for x in call.run().values())
 
 
+@pytest.mark.parametrize("make", [scan_forward, scan_backward, conv_forward, conv_backward])
+def test_only_two_bits_of_a_flag_count(make):
+    call = make()
+    call.operands["flags"] = np.uint8([[3, 2, 0], [0, 3, 1]])[..., None]
+    expected = call.run()
+    call.operands["flags"] |= 0xF4
+    np.testing.assert_equal(call.run(), expected)
+
+
 @pytest.mark.parametrize("axis", [0, 2])
 @pytest.mark.parametrize("make", [scan_forward, scan_backward, conv_forward, conv_backward])
 def test_a_call_may_have_no_rows_or_no_channels(make, axis):

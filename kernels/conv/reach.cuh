@@ -23,7 +23,7 @@ extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments
   const i64 step = kBackward ? extents.steps - 1 - walked : walked;
   const i64 first = arguments.first_valid_step(place);
   const u8* flags = place.in<u8, false>(arguments.flags);
-  const auto flag = [&](i64 at) { return __ldg(flags + at * arguments.flags.step_stride) & 3; };
+  const auto flag = [&](i64 at) { return as_flag(__ldg(flags + at * arguments.flags.step_stride)); };
   const auto starts_segment = [&](i64 at) { return at > first && at < extents.steps && flag(at) != kContinue; };
   const bool is_padding = step < first ? !kHasCarry : step >= extents.steps || flag(step) == kPadding;
 

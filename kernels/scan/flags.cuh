@@ -47,14 +47,14 @@ class FlagReader {
     if (!kHasFlags) return flags;
     if (shares_row_) {
       const auto steps_with = [&](StepFlag flag) {
-        return __ballot_sync(kAllLanes, loaded == flag) >> fold() * kFoldLanes & kAllLanes >> (kWarpSize - kSteps);
+        return __ballot_sync(kAllLanes, as_flag(loaded) == flag) >> fold() * kFoldLanes & kAllLanes >> (kWarpSize - kSteps);
       };
       return {steps_with(kPadding), steps_with(kFromNothing), steps_with(kFromCarry)};
     }
     auto next = stream_.from(first);
 #pragma unroll 4
     for (int step = 0; step < count; ++step) {
-      const u8 flag = next.load()[0];
+      const StepFlag flag = as_flag(next.load()[0]);
       flags.padding |= unsigned(flag == kPadding) << step;
       flags.fresh |= unsigned(flag == kFromNothing) << step;
       flags.fed |= unsigned(flag == kFromCarry) << step;

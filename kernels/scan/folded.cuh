@@ -8,11 +8,7 @@
 
 // The `value` of the lane that holds this column's slice number `source`. The whole warp must call it.
 template <class T> __device__ T from_fold(T value, int source) {
-  unsigned words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof value);
-  each<sizeof(T) / 4>([&](int w) { words[w] = __shfl_sync(kAllLanes, words[w], source * kColumns + place()); });
-  memcpy(&value, words, sizeof value);
-  return value;
+  return with_words(value, [&](unsigned& word) { word = __shfl_sync(kAllLanes, word, source * kColumns + place()); });
 }
 
 template <class Pass, bool = (kFolds > 1)> struct Folded : Pass {

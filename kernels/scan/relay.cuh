@@ -8,12 +8,19 @@
 
 #include "scan/baton.cuh"
 
+// The compiler would put the work off until after the wait for the baton, where every warp pays for it.
+template <class T> __device__ __forceinline__ T computed_now(T value) {
+  return with_words(value, [](unsigned& word) { asm volatile("" : "+r"(word)); });
+}
+
 // Returns whether this thread ends up with its column's `final_state`, which starts as the initial
 // one. That is the thread with the last valid step, so that the carry equals the last state exactly.
 template <class Pass> __device__ bool run_relay(Pass& pass, Vector& final_state) {
+  Baton baton;
+  baton.set_up();
   unsigned recency = warp() == 0;
   const int tile_steps = warps() * kWarpSteps;
-  // Warps past the end take their turns too: the first warp's barrier is also that of
+  // Warps past the end take their turns too: the first warp's barrier may be that of
   // `__syncthreads`, so none may leave before it has had its last turn.
   for (i64 tile = 0; tile < pass.steps; tile += tile_steps) {
     const i64 first = tile + warp() * kWarpSteps;
@@ -23,19 +30,19 @@ template <class Pass> __device__ bool run_relay(Pass& pass, Vector& final_state)
     bool owes_baton = warp() + 1 < warps() || tile + tile_steps < pass.steps;
     Vector state;
     if constexpr (kEngine == Engine::Parallel) {
-      const auto maps = pass.summarise(slice);
-      Vector end = state = first == 0 ? final_state : Baton::take();
+      const auto maps = computed_now(pass.summarise(slice));
+      Vector end = state = first == 0 ? final_state : baton.take();
       bool trusted = true;
       maps.apply(end, trusted);
       if (owes_baton && __all_sync(kAllLanes, trusted)) {
-        Baton::give(end);
+        baton.give(end);
         owes_baton = false;
       }
     } else {
-      state = first == 0 ? final_state : Baton::take();
+      state = first == 0 ? final_state : baton.take();
     }
     pass.run(slice, state);
-    if (owes_baton) Baton::give(state);
+    if (owes_baton) baton.give(state);
     if (kEngine == Engine::Serial || slice.has_valid_step()) {
       final_state = state;
       recency = unsigned(first / kWarpSteps) + 2;

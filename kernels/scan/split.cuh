@@ -31,13 +31,15 @@ template <class Pass> __device__ bool run_split(Pass& pass, const Extents& exten
   }
   // If a start cannot be trusted, the warps relay the state.
   const bool relays = !__syncthreads_and(trusted);
+  Baton baton;
+  if (relays) baton.set_up();
 
-  state = relays && warp() != 0 ? Baton::take() : starts[warp()][lane()];
+  state = relays && warp() != 0 ? baton.take() : starts[warp()][lane()];
   pass.run(slice, state);
   if (is_last_warp()) {
     look_back.post_last_state(state);
   } else if (relays) {
-    Baton::give(state);
+    baton.give(state);
   }
   if (pass.column.tile + 1 < extents.tiles) return false;
   return ranks_highest(slice.has_valid_step() ? warp() + 2 : warp() == 0);

@@ -7,7 +7,7 @@ use super::tiling::{Engine, Tiling};
 use super::workload::Workload;
 use crate::{Device, Pass, WARP_SIZE};
 
-/// The warps that a multiprocessor holds at 128 registers a thread, the most that kernels may use.
+/// The warps that a multiprocessor holds at 128 registers a thread, which most plans allow.
 const RESIDENT_WARPS: usize = 16;
 /// The registers for a slice's operands. Arithmetic takes the rest.
 const FULL_SLICE: usize = 64;
@@ -43,7 +43,7 @@ fn preferred(work: &Workload, processors: usize) -> Tiling {
     } else if work.steps <= 8 || room < 2 && (work.steps < 256 || !composes) {
         solo(work, work.width_for(4 * processors))
     } else if !composes {
-        serial(work, work.width_for(4 * processors), room)
+        serial(work, processors, room)
     } else {
         splits.then(|| split(work)).flatten().unwrap_or_else(|| parallel(work, width, room))
     }
@@ -81,10 +81,15 @@ fn solo(work: &Workload, width: usize) -> Tiling {
     Tiling { resident_warps, ..plain(Engine::Solo, width, steps, if stacks { STACK } else { 1 }) }
 }
 
-fn serial(work: &Workload, width: usize, room: usize) -> Tiling {
+fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
+    let width = work.width_for(4 * processors);
     // Only where memory, and not the chain of steps, sets the pace.
-    let warms = room < RESIDENT_WARPS && !work.is_gated;
-    Tiling { warms, ..plain(Engine::Serial, width, work.steps_within(FULL_SLICE, width), 4) }
+    let warms = room < RESIDENT_WARPS && !work.is_gated && work.data_bytes > 2;
+    // Gates would spill. Where three blocks to a multiprocessor are enough, they get more registers.
+    let has_registers = work.warps_across(width) <= 3 * processors;
+    let resident_warps = if work.is_gated && has_registers { 12 } else { RESIDENT_WARPS };
+    let steps = work.steps_within(FULL_SLICE, width);
+    Tiling { warms, resident_warps, ..plain(Engine::Serial, width, steps, 4) }
 }
 
 fn parallel(work: &Workload, width: usize, room: usize) -> Tiling {

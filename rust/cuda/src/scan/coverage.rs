@@ -12,7 +12,7 @@ use crate::{Pass, Program};
 const COMPLEX_DTYPES: [(DType, DType); 3] = [(C64, C64), (C64, C128), (C128, C128)];
 const MASKS: [Option<DType>; 6] = [None, Some(Bool), Some(F16), Some(BF16), Some(F32), Some(F64)];
 /// Rows, steps and channels that lead to each kind of tiling.
-const SHAPES: [[usize; 3]; 7] = [
+const SHAPES: [[usize; 3]; 8] = [
     [1, 4096, 3],
     [4096, 4096, 1],
     [1, 4096, 512],
@@ -20,6 +20,7 @@ const SHAPES: [[usize; 3]; 7] = [
     [8, 4096, 1536],
     [256, 4096, 2048],
     [8, 1, 512],
+    [64, 8, 512],
 ];
 const CHOICES: [usize; 10] = [
     Cell::ALL.len(),
@@ -56,7 +57,7 @@ fn variant(choice: &[usize]) -> Option<(Variant, Tiling)> {
         Variant { cell, pass, data, state, saved, mask, mask_per_channel, has_flags, batch_axes };
     let mut work = variant.workload(rows * channels, steps, 1 << channels.trailing_zeros());
     work.step_stride = channels;
-    if backward && !nested {
+    if backward && !cell.signature().params.is_empty() {
         work.summed_rows = rows;
     }
     if cramped {

@@ -101,10 +101,11 @@ impl<'a> Plan<'a> {
     }
 
     fn launches(&self) -> Result<Vec<Launch>, Error> {
-        let (stacks, channels) = (self.stacks(), self.sweep.frame.channels());
+        let channels = self.sweep.frame.channels();
         if channels == 0 {
             return Ok(Vec::new());
         }
+        let stacks = self.tiling.columns(&self.work) * self.tiling.width / channels;
         // Each stack's tiles have a share in a parameter gradient. A lone share is written in place.
         let tiles = self.tiling.split_tiles(&self.work);
         let groups = self.d_params.iter().flatten().next().map_or(0, |d| d.size() / channels);
@@ -130,10 +131,6 @@ impl<'a> Plan<'a> {
         [clear, scan, sum].into_iter().flatten().collect()
     }
 
-    fn stacks(&self) -> usize {
-        self.sweep.frame.rows().div_ceil(self.tiling.stacked_rows(&self.work))
-    }
-
     /// See `kernels/scan/board.cuh`.
     fn clear_board(&self, words: usize) -> Result<Launch, Error> {
         const THREADS: usize = 256;
@@ -146,7 +143,7 @@ impl<'a> Plan<'a> {
     fn scan(&self, tiles: usize, shares: &[Address]) -> Result<Launch, Error> {
         let frame = &self.sweep.frame;
         let columns_per_row = frame.channels() / self.tiling.width;
-        let (columns, board) = (self.stacks() * columns_per_row, self.scratch.0 as usize);
+        let (columns, board) = (self.tiling.columns(&self.work), self.scratch.0 as usize);
         let lead = self.tiling.lead_steps(&self.work, self.device);
         // `Extents` in `kernels/scan/memory.cuh`.
         let mut arguments =

@@ -59,8 +59,14 @@ impl Tiling {
         if self.engine == Engine::Solo { self.warps(work) } else { 1 }
     }
 
+    /// Those of a stack count once.
+    pub fn columns(&self, work: &Workload) -> usize {
+        let stacks = work.summed_rows.div_ceil(self.stacked_rows(work));
+        work.sequences / work.summed_rows * stacks / self.width
+    }
+
     fn tile_steps(&self, work: &Workload) -> usize {
-        self.warps(work) * self.folds * self.steps
+        self.warps(work) / self.stacked_rows(work) * self.folds * self.steps
     }
 
     /// The blocks that a multiprocessor should hold at once.
@@ -70,9 +76,7 @@ impl Tiling {
 
     /// The blocks that it takes to cover one step.
     pub fn column_blocks(&self, work: &Workload) -> usize {
-        let stacks = work.summed_rows.div_ceil(self.stacked_rows(work));
-        let columns = work.sequences / work.summed_rows * stacks / self.width;
-        columns.div_ceil(self.threads_across() / self.folds)
+        self.columns(work).div_ceil(self.threads_across() / self.folds)
     }
 
     /// The number of blocks among which a column's steps are split.
