@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 import timing
-from cases import Case
+from cases import Case, Row
+
+T = TypeVar("T")
 
 
 def _unchanged(arrays: Any) -> Any:
@@ -37,6 +39,17 @@ Peers = dict[str, Callable[[Case], Iterator[Contender]]]
 
 class Skipped(Exception):
     """A peer cannot run here. The message says why."""
+
+
+def ready(prepare: Callable[[str], T], names: Iterable[str]) -> tuple[dict[str, T], Row]:
+    """What `prepare` makes of each peer that can run, and the report's entries for the others."""
+    prepared, skipped = {}, {}
+    for name in names:
+        try:
+            prepared[name] = prepare(name)
+        except Skipped as reason:
+            skipped[name] = {"skipped": str(reason)}
+    return prepared, skipped
 
 
 def gpu_module(name: str) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 
 import timing
 from cases import Case, Inputs, Measure, Row, at_least_float32
-from contender import Contender, Peers, Skipped, of_jax
+from contender import Contender, Peers, of_jax, ready
 
 PeerFilter = Callable[[str], object]
 Timer = Callable[[list[Inputs]], Row]
@@ -64,12 +64,10 @@ def prepare(case: Case, peers: Peers, wants: PeerFilter) -> Measure:
     _add_one(*_like_the_output(inputs))
     check = functools.partial(_checked, case=case, inputs=inputs, expected=expected)
     ours = of_jax(case.function())
-    time_ours, peer_timers, skipped = check(ours), {}, {}
-    for name in filter(wants, peers):
-        try:
-            peer_timers[name] = list(map(check, peers[name](case)))
-        except Skipped as reason:
-            skipped[name] = {"skipped": str(reason)}
+    time_ours = check(ours)
+    peer_timers, skipped = ready(
+        lambda name: list(map(check, peers[name](case))), filter(wants, peers)
+    )
 
     def measure() -> Row:
         sets = case.input_sets()

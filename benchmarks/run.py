@@ -5,9 +5,8 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 # CuPy and PyTorch need some of the GPU's memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -28,11 +27,12 @@ import scan_peers
 import sweep
 import timing
 import workers
-from cases import Case, Measure, Row
+from cases import Case, Row
 from contender import Peers
 from op_rows import PeerFilter
 
 COLUMNS = "{:46} {:>8} {:>8} {:>8} {:>7} {:>7}  {:27} {}"
+PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core")
 
 
 def all_cases() -> dict[Case, Peers]:
@@ -49,11 +49,6 @@ def all_cases() -> dict[Case, Peers]:
     }
 
 
-def _all_at_once(row: Callable[..., Row], *arguments: Any) -> Measure:
-    """For a row that has nothing to prepare."""
-    return functools.partial(row, *arguments)
-
-
 def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     cases = all_cases()
     rows = {
@@ -62,12 +57,17 @@ def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     if jax.default_backend() == "cpu":
         return {**rows}
     for name, shape in model_rows.LAYER_SHAPES.items():
-        layer = functools.partial(_all_at_once, model_rows.qrnn_layer, shape, wants)
-        rows[f"QRNNLayer/{name}"] = layer
-    rows["pixel_mnist/step"] = functools.partial(_all_at_once, model_rows.training_step, wants)
+        rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape, wants)
+    rows["pixel_mnist/step"] = functools.partial(model_rows.training_step, wants)
     for case in filter(first_use.is_sampled, cases):
         rows[f"first_use/{case.name}"] = functools.partial(first_use.prepare, case)
     return {**rows}
+
+
+def describe_setup() -> dict[str, str]:
+    peers = {x.name: x.version for name in PEER_PACKAGES for x in metadata.distributions(name=name)}
+    device = jax.devices()[0].device_kind
+    return {"device": device, "jax": jax.__version__, "jax_ext": jax_ext.__version__} | peers
 
 
 def describe(row: Row) -> str:
@@ -106,11 +106,7 @@ def main(argv: list[str] | None = None) -> None:
     if not arguments.json.parent.is_dir():
         parser.error(f"--json must be in an existing folder, got {arguments.json}")
 
-    setup = {
-        "device": jax.devices()[0].device_kind,
-        "jax": jax.__version__,
-        "jax_ext": jax_ext.__version__,
-    }
+    setup = describe_setup()
     print(", ".join(f"{name} {value}" for name, value in setup.items()))
     print(
         COLUMNS.format(

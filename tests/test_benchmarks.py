@@ -7,6 +7,8 @@ import pytest
 
 import cases
 import chart
+import contender
+import model_rows
 import run
 import scan_cases
 import timing
@@ -30,6 +32,18 @@ def test_a_row_has_its_floor_peers_and_target(monkeypatch, tmp_path, capsys, op)
     assert row["peak_mb"] > 0
     assert all("skipped" in peer or peer["both_us"] > 0 for peer in row["peers"].values())
     assert row["target"] in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("standard_promotion")
+def test_a_layer_is_timed_beside_the_peers_that_can_run(monkeypatch):
+    def no_module(name):
+        raise contender.Skipped(f"no {name}")
+
+    monkeypatch.setattr(model_rows, "gpu_module", no_module)
+    row = model_rows.qrnn_layer((2, 9, 4), lambda _: True)()
+    assert row["peers"].pop("cuDNN LSTM") == {"skipped": "no torch"}
+    assert min(row["both_us"], row["peers"]["Flax LSTM"]["both_us"]) > 0
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
