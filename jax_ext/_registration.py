@@ -14,7 +14,8 @@ def register_targets() -> None:
     _native.set_nvrtc_folders(_nvrtc_folders())
     for name, cpu, cuda in _native.targets():
         jax.ffi.register_ffi_target(name, cpu, platform="cpu")
-        jax.ffi.register_ffi_target(name, {"initialize": cuda, "execute": cuda}, platform="CUDA")
+        stages = dict.fromkeys(("instantiate", "initialize", "execute"), cuda)
+        jax.ffi.register_ffi_target(name, stages, platform="CUDA")
 
 
 def _nvrtc_folders() -> list[Path | None]:

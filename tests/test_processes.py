@@ -212,6 +212,21 @@ def test_the_first_call_can_be_captured_in_a_graph(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a core to spare")
+def test_the_first_kernel_that_is_needed_has_the_next_compiled_beside_it(tmp_path):
+    code = f"""
+        import functools, os, jax, jax.numpy as jnp, jax_ext
+        x, u = jnp.ones((3, 2)), jnp.zeros(2)
+        ops = [functools.partial(jax_ext.indrnn, activation=name) for name in ("relu", "tanh")]
+        programs = [jax.jit(op).lower(x, u).compile() for op in ops]
+        print(len(os.listdir({str(tmp_path)!r})))
+        for program in programs:
+            print(f"{{program(x, u)[-1, 0]:.2f}}", len(os.listdir({str(tmp_path)!r})))
+    """
+    assert run(code, JAX_EXT_CACHE_DIR=str(tmp_path)).splitlines() == ["0", "1.00 2", "0.76 2"]
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("sabotage", "message"),
     [

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{DriverError, result};
 
+use crate::batch::{Expected, compile_together};
 use crate::{Error, Platform, Program};
 
 /// Where an array starts in device memory.
@@ -30,6 +31,27 @@ pub struct Device {
     /// The size of the L2 cache.
     pub cache_bytes: usize,
 }
+
+impl Device {
+    /// The process's first GPU. It needs no context, but XLA must have started the driver.
+    pub fn first() -> Result<Self, Error> {
+        require_driver()?;
+        Self::query(result::device::get(0).map_err(failed("find the device"))?)
+    }
+
+    fn query(device: sys::CUdevice) -> Result<Self, Error> {
+        // SAFETY: the handle came from the driver.
+        let attribute = |name| unsafe { result::device::get_attribute(device, name) };
+        let read = |name| attribute(name).map_err(failed("query the device"));
+        let major = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let multiprocessors = read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+        let cache_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+        Ok(Self { architecture: (10 * major + minor) as u32, multiprocessors, cache_bytes })
+    }
+}
+
+static EXPECTED: Expected = Expected::new();
 
 /// One kernel launch, fully planned.
 #[derive(Debug)]
@@ -56,6 +78,11 @@ impl Launch {
         let [grid, block] =
             [[grid[0], grid[1], 1], block].map(|sizes| sizes.map(|n| n as u32).into());
         Ok(Self { program, kernel: kernel.into(), grid, block, arguments })
+    }
+
+    /// Has this launch's kernel compiled alongside the next one that is needed.
+    pub fn announce(self) {
+        EXPECTED.add(self.program);
     }
 }
 
@@ -105,20 +132,10 @@ impl Stream {
 
     /// The GPU that the stream runs on.
     pub fn device(&self) -> Result<Device, Error> {
-        let attribute = |attribute| {
-            let mut device = 0;
-            // SAFETY: a context is current, and names a valid device.
-            unsafe {
-                sys::cuCtxGetDevice(&mut device).result()?;
-                result::device::get_attribute(device, attribute)
-            }
-        };
-        let read = |name| attribute(name).map_err(failed("query the device"));
-        let major = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        let multiprocessors = read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-        let cache_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
-        Ok(Device { architecture: (10 * major + minor) as u32, multiprocessors, cache_bytes })
+        let mut device = 0;
+        // SAFETY: the pointer is valid, and a context is current.
+        unsafe { sys::cuCtxGetDevice(&mut device) }.result().map_err(failed("find the device"))?;
+        Device::query(device)
     }
 
     /// Compiles and loads a launch's kernel, unless this context already has it.
@@ -150,24 +167,39 @@ impl Stream {
     }
 
     fn module(&self, program: &Program) -> Result<sys::CUmodule, Error> {
-        /// Handles as addresses, which threads may share: by context, then by program.
-        type Modules = HashMap<usize, HashMap<Program, usize>>;
-        static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
-        let modules = || MODULES.lock().unwrap_or_else(PoisonError::into_inner);
-        let context = self.context as usize;
-        if let Some(&module) = modules().get(&context).and_then(|loaded| loaded.get(program)) {
-            return Ok(module as sys::CUmodule);
+        if let Some(module) = self.loaded(program) {
+            return Ok(module);
         }
-
-        // The lock is free while compiling, so that other threads keep launching. Threads that race
+        // No lock is held while compiling, so that other threads keep launching. Threads that race
         // here load a spare module.
         let (architecture, (driver_major, _)) = (self.device()?.architecture, driver_version()?);
-        let cubin = program.cubin(Platform { architecture, driver_major })?;
+        let others = EXPECTED.take(|other| other != program && self.loaded(other).is_none());
+        let (cubin, others) =
+            compile_together(program, &others, Platform { architecture, driver_major })?;
+        let module = self.load(program, &cubin)?;
+        others.iter().try_for_each(|(other, cubin)| self.load(other, cubin).map(drop))?;
+        Ok(module)
+    }
+
+    fn loaded(&self, program: &Program) -> Option<sys::CUmodule> {
+        Some(*modules().get(&(self.context as usize))?.get(program)? as _)
+    }
+
+    fn load(&self, program: &Program, cubin: &[u8]) -> Result<sys::CUmodule, Error> {
         // SAFETY: the image is a whole cubin, fresh from NVRTC or checked against its checksum.
         let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
         let module = module.map_err(failed("load a compiled kernel"))? as usize;
+        let context = self.context as usize;
         Ok(*modules().entry(context).or_default().entry(program.clone()).or_insert(module) as _)
     }
+}
+
+/// Handles as addresses, which threads may share: by context, then by program.
+type Modules = HashMap<usize, HashMap<Program, usize>>;
+
+fn modules() -> MutexGuard<'static, Modules> {
+    static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
+    MODULES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Drop for Stream {

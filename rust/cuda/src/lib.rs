@@ -3,6 +3,7 @@
 //! The kernels' sources are embedded, and NVRTC specialises them at first use. The driver and NVRTC
 //! are loaded at run time, so building and importing need no CUDA.
 
+mod batch;
 mod cache;
 mod compilers;
 mod conv;

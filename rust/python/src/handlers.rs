@@ -35,28 +35,38 @@ impl<T: Target> Handler for Cpu<T> {
     }
 }
 
-/// Must be registered for the CUDA platform. Loads its kernels in the initialize stage.
+/// Must be registered for the CUDA platform. Announces its kernels in the instantiate stage, and
+/// loads them in the initialize stage.
 pub struct Cuda<T>(PhantomData<T>);
 
 impl<T: Target> Handler for Cuda<T> {
     const COMMAND_BUFFER_COMPATIBLE: bool = true;
 
     fn call(call: Call<'_>) -> Result<(), Error> {
+        if call.stage == Stage::Instantiate {
+            // A guess, which a later stage checks. A program may be compiled where there is no GPU.
+            let launches = Device::first().ok().and_then(|device| plan::<T>(call, device).ok());
+            launches.into_iter().flatten().for_each(Launch::announce);
+            return Ok(());
+        }
         run_on_device::<T>(call).map_err(in_target::<T>)
     }
+}
+
+fn plan<T: Target>(call: Call<'_>, device: Device) -> Result<Vec<Launch>, Error> {
+    let address = |buffer: Buffer<'_>| Address(buffer.address() as u64);
+    T::plan(Decoded::new(call, address, address)?, device)
 }
 
 fn run_on_device<T: Target>(call: Call<'_>) -> Result<(), Error> {
     let stage = call.stage;
     // SAFETY: XLA's stream outlives the call, and belongs to the device's primary context.
     let stream = unsafe { Stream::enter(call.context.stream()?) }.map_err(internal)?;
-    let address = |buffer: Buffer<'_>| Address(buffer.address() as u64);
-    let launches =
-        T::plan(Decoded::new(call, address, address)?, stream.device().map_err(internal)?)?;
+    let launches = plan::<T>(call, stream.device().map_err(internal)?)?;
     let queued = launches.iter().try_for_each(|launch| match stage {
-        Stage::Initialize => stream.prepare(launch),
         // SAFETY: the plan comes from a checked call, on the buffers that XLA lends this stream.
         Stage::Execute => unsafe { stream.launch(launch) },
+        _ => stream.prepare(launch),
     });
     queued.map_err(internal)
 }

@@ -8,6 +8,8 @@ use crate::{Attributes, Buffer, Error, ThreadPool, sys};
 /// The stages for which a handler can be registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// Once, as a program is compiled. Buffers have shapes but no addresses, and there is no stream.
+    Instantiate,
     /// Before execution and outside graph capture. Buffers have shapes, but no contents yet.
     Initialize,
     /// The computation itself.
@@ -33,6 +35,7 @@ impl<'a> Call<'a> {
     /// `frame` must be one that XLA passed for a stage, and keeps alive for `'a`.
     pub(crate) unsafe fn decode(frame: &'a sys::CallFrame) -> Result<Self, Error> {
         let stage = match frame.stage {
+            sys::STAGE_INSTANTIATE => Stage::Instantiate,
             sys::STAGE_INITIALIZE => Stage::Initialize,
             sys::STAGE_EXECUTE => Stage::Execute,
             other => return Err(Error::Internal(format!("unexpected execution stage {other}"))),

@@ -50,6 +50,7 @@ pub fn abi_facts() -> Vec<(&'static str, usize)> {
         ("XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE", TRAIT_COMMAND_BUFFER_COMPATIBLE as _),
         ("XLA_FFI_Error_Code_INVALID_ARGUMENT", ERROR_INVALID_ARGUMENT),
         ("XLA_FFI_Error_Code_INTERNAL", ERROR_INTERNAL),
+        ("XLA_FFI_ExecutionStage_INSTANTIATE", STAGE_INSTANTIATE),
         ("XLA_FFI_ExecutionStage_INITIALIZE", STAGE_INITIALIZE),
         ("XLA_FFI_ExecutionStage_EXECUTE", STAGE_EXECUTE),
         ("XLA_FFI_ArgType_BUFFER", KIND_BUFFER),

@@ -14,6 +14,7 @@ pub const EXTENSION_METADATA: c_int = 1;
 pub const TRAIT_COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 pub const ERROR_INVALID_ARGUMENT: c_int = 3;
 pub const ERROR_INTERNAL: c_int = 13;
+pub const STAGE_INSTANTIATE: c_int = 0;
 pub const STAGE_INITIALIZE: c_int = 2;
 pub const STAGE_EXECUTE: c_int = 3;
 pub const KIND_BUFFER: c_int = 1;
