@@ -1,5 +1,6 @@
 """One interface for our ops and their peers."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -88,16 +89,27 @@ def from_torch(tensors: Any) -> list[Array]:
     return [jnp.from_dlpack(tensor.contiguous()) for tensor in tensors]
 
 
+@contextlib.contextmanager
+def skipping_compiler_faults() -> Iterator[None]:
+    """Triton crashes on some shapes, which must not cost the rest of the row."""
+    try:
+        yield
+    except gpu_module("torch._inductor.exc").InductorError as error:
+        raise Skipped(f"torch.compile failed: {str(error).splitlines()[0]}") from error
+
+
 def of_torch(op: Callable[..., Any], **fields: Any) -> Contender:
     """`op` takes the operands. `prepare` must give leaves that require gradients."""
     torch = gpu_module("torch")
 
+    @skipping_compiler_faults()
     def forward(operands: Any, *_: Any) -> Any:
         with torch.no_grad():
             output = op(*operands)
         torch.cuda.synchronize()
         return output
 
+    @skipping_compiler_faults()
     def both(operands: Any, cotangent: Any, *_: Any) -> tuple[Any, ...]:
         output = op(*operands)
         gradients = torch.autograd.grad(output, operands, cotangent)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import types
 
 import pytest
 
@@ -44,6 +45,24 @@ def test_a_layer_is_timed_beside_the_peers_that_can_run(monkeypatch):
     row = model_rows.qrnn_layer((2, 9, 4), lambda _: True)()
     assert row["peers"].pop("cuDNN LSTM") == {"skipped": "no torch"}
     assert min(row["both_us"], row["peers"]["Flax LSTM"]["both_us"]) > 0
+
+
+def test_a_peer_that_its_compiler_fails_on_is_skipped(monkeypatch):
+    class InductorError(RuntimeError):
+        pass
+
+    def run_peer(error):
+        def op():
+            raise error
+
+        return contender.ready(lambda _: contender.of_torch(op).both((), None), ["peer"])
+
+    torch = types.SimpleNamespace(InductorError=InductorError)
+    monkeypatch.setattr(contender, "gpu_module", lambda _: torch)
+    skipped = {"peer": {"skipped": "torch.compile failed: a pass failed"}}
+    assert run_peer(InductorError("a pass failed\nmore")) == ({}, skipped)
+    with pytest.raises(RuntimeError, match="another fault"):
+        run_peer(RuntimeError("another fault"))
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
