@@ -9,6 +9,9 @@ export XLA_PYTHON_CLIENT_ALLOCATOR=platform
 # XLA's autotuner compares buffers that it has not filled.
 export XLA_FLAGS="--xla_gpu_autotune_level=0 ${XLA_FLAGS:-}"
 
+# The other files need packages, such as Jupyter's, that a GPU machine may lack.
+mapfile -t files < <(grep -lF mark.sanitize tests/test_*.py)
+
 (($#)) || set -- memcheck racecheck synccheck initcheck
 for tool in "$@"; do
   # initcheck has to see XLA's kernels too, to know what was written.
@@ -18,5 +21,5 @@ for tool in "$@"; do
   # itself crashes now and then if it follows child processes.
   compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \
     --target-processes application-only --launch-timeout 0 \
-    "${PYTHON:-python3}" -m pytest -q --exhaustive -m sanitize -k "not xla and (${ONLY:-test})"
+    "${PYTHON:-python3}" -m pytest -q --exhaustive -m sanitize -k "not xla and (${ONLY:-test})" "${files[@]}"
 done
