@@ -5,7 +5,7 @@ Flax layers are in `jax_ext.nnx`.
 
 from importlib import metadata as _metadata
 
-from jax_ext import _oldest_jax  # noqa: F401 (first, as the others would fail obscurely)
+from jax_ext import _prerequisites  # noqa: F401 (first, as the others would fail obscurely)
 from jax_ext._convolutions import causal_conv, row_conv
 from jax_ext._forget_mult import forget_mult
 from jax_ext._gmm_potential import gmm_potential

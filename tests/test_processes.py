@@ -1,12 +1,15 @@
 """Behaviour that only a fresh process can show."""
 
 import os
+import shutil
 import textwrap
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import jax_ext
 from processes import run
 from subjects import SUBJECTS
 
@@ -33,6 +36,20 @@ def test_an_old_jax_is_told_what_to_install():
     """
     (requirement,) = (each for each in metadata.requires("jax_ext") if each.startswith("jax>="))
     assert f"0.9.2 is installed. Run `pip install --upgrade '{requirement}'`" in run(code)
+
+
+def test_an_unbuilt_source_folder_that_hides_the_install_says_so(tmp_path):
+    source = tmp_path / "jax_ext"
+    shutil.copytree(Path(jax_ext.__file__).parent, source, ignore=shutil.ignore_patterns("*.so"))
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        try:
+            import jax_ext
+        except ImportError as error:
+            print(error)
+    """
+    assert f"jax_ext has not been built in {source}." in run(code)
 
 
 def test_eight_threads_make_their_first_calls_at_once(tmp_path):
