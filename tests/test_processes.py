@@ -1,5 +1,6 @@
 """Behaviour that only a fresh process can show."""
 
+import hashlib
 import os
 import shutil
 import textwrap
@@ -241,6 +242,26 @@ def test_the_first_kernel_that_is_needed_has_the_next_compiled_beside_it(tmp_pat
             print(f"{{program(x, u)[-1, 0]:.2f}}", len(os.listdir({str(tmp_path)!r})))
     """
     assert run(code, JAX_EXT_CACHE_DIR=str(tmp_path)).splitlines() == ["0", "1.00 2", "0.76 2"]
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_does_not_load_fails_only_the_call_that_needs_it(tmp_path):
+    prelude = """
+        import functools, jax, jax.numpy as jnp, jax_ext, pytest
+        x, u = jnp.ones((3, 2)), jnp.zeros(2)
+        ops = [functools.partial(jax_ext.indrnn, activation=name) for name in ("relu", "tanh")]
+    """
+    run(prelude + "    print(ops[1](x, u))", JAX_EXT_CACHE_DIR=str(tmp_path))
+    (entry,) = tmp_path.iterdir()
+    no_cubin = bytes(64)
+    entry.write_bytes(hashlib.sha256(entry.name.encode() + no_cubin).digest() + no_cubin)
+    code = """
+        relu, tanh = (jax.jit(op).lower(x, u).compile() for op in ops)
+        print(relu(x, u)[-1, 0])
+        with pytest.raises(jax.errors.JaxRuntimeError, match="could not load a compiled kernel"):
+            tanh(x, u).block_until_ready()
+    """
+    assert run(prelude + code, JAX_EXT_CACHE_DIR=str(tmp_path)).strip() == "1.0"
 
 
 @pytest.mark.gpu

@@ -177,7 +177,10 @@ impl Stream {
         let (cubin, others) =
             compile_together(program, &others, Platform { architecture, driver_major })?;
         let module = self.load(program, &cubin)?;
-        others.iter().try_for_each(|(other, cubin)| self.load(other, cubin).map(drop))?;
+        for (other, cubin) in others {
+            // One that fails to load reports its error when it is needed itself.
+            let _ = self.load(other, &cubin);
+        }
         Ok(module)
     }
 
