@@ -23,12 +23,16 @@ from cases import (
 TAPS = {"speech": 20, "mamba": 4, "broad": 64, "pixels": 20, "odd": 20}
 TARGETS = {"speech": 1.5, "mamba": 1.12, "broad": 3}
 PACKED_ALLOWANCE = 1.1
+KEYWORDS: dict[str, dict[str, object]] = {
+    "silu": {"activation": "silu"},
+    "carry": {"return_carry": True},
+}
 # Both sides of the widths at which the filter is cut into more bands, and on to the limit.
 WIDTHS = (1, 4, 8, 16, 32, 65, 128, 129, 256, 1024)
 
 
 class ConvCase(Case):
-    """The option is `packed`, `silu`, or a width such as `W=8`. `causal_conv` has a bias."""
+    """The option is `packed`, `silu`, `carry` or a width, as in `W=8`. `causal_conv` has a bias."""
 
     @property
     def taps(self) -> int:
@@ -48,18 +52,20 @@ class ConvCase(Case):
         return dataclasses.replace(self, option="") if self.option == "packed" else None
 
     def function(self, implementation: str = "kernel") -> Callable[..., Array]:
-        options = {"activation": "silu"} if self.option == "silu" else {}
-        op = getattr(jax_ext, self.op)
+        op, options = getattr(jax_ext, self.op), KEYWORDS.get(self.option, {})
         return functools.partial(op, implementation=implementation, **options)
 
     def draw(self, keys: Keys) -> Inputs:
-        _, steps, channels = self.sizes
+        rows, steps, channels = self.sizes
         x, cotangent = (normal(next(keys), self.shape, self.dtype) for _ in range(2))
         w = normal(next(keys), (self.taps, channels), "float32") / self.taps**0.5
         bias = [normal(next(keys), (channels,), "float32")] if self.op == "causal_conv" else []
         options = {}
         if self.option == "packed":
             options["segment_ids"] = segment_ids(next(keys), self.shape[:1], steps / 4)
+        elif self.option == "carry":
+            d_carry = normal(next(keys), (rows, self.taps - 1, channels), self.dtype)
+            return Inputs((x, w, *bias), (d_carry, cotangent), options)
         return Inputs((x, w, *bias), cotangent, options)
 
     def verdict(self, row: Row) -> Row:
@@ -78,7 +84,7 @@ def all_cases(platform: str) -> list[Case]:
     mamba = ConvCase("causal_conv", "mamba", "bfloat16")
     return [
         *(dataclasses.replace(c, option=o) for o in ("", "packed") for c in (speech, mamba, broad)),
-        dataclasses.replace(mamba, option="silu"),
+        *(dataclasses.replace(mamba, option=option) for option in KEYWORDS),
         ConvCase("row_conv", "odd"),
         *(dataclasses.replace(broad, option=f"W={taps}") for taps in WIDTHS),
     ]

@@ -49,7 +49,7 @@ def _checked(contender: Contender, case: Case, inputs: Inputs, expected: Any) ->
 
 def _like_the_output(inputs: Inputs) -> tuple[Array]:
     """As real numbers: XLA's complex addition can be slower than memory, and would flatter us."""
-    output = jax.tree.leaves(inputs.cotangent)[0]
+    output = jax.tree.leaves(inputs.cotangent)[-1]
     return (output.view(output.real.dtype),)
 
 
