@@ -39,6 +39,18 @@ def test_an_old_jax_is_told_what_to_install():
     assert f"0.9.2 is installed. Run `pip install --upgrade '{requirement}'`" in run(code)
 
 
+def test_layers_without_flax_name_the_extra_that_brings_a_working_one():
+    code = """
+        import sys
+        sys.modules["flax"] = None
+        try:
+            import jax_ext.nnx
+        except ModuleNotFoundError as error:
+            print(error)
+    """
+    assert "pip install 'jax_ext[flax]'" in run(code)
+
+
 def test_an_unbuilt_source_folder_that_hides_the_install_says_so(tmp_path):
     source = tmp_path / "jax_ext"
     shutil.copytree(Path(jax_ext.__file__).parent, source, ignore=shutil.ignore_patterns("*.so"))

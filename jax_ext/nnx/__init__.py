@@ -3,7 +3,7 @@
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("flax") is None:
-    raise ModuleNotFoundError("jax_ext.nnx needs Flax: pip install flax", name="flax")
+    raise ModuleNotFoundError("jax_ext.nnx needs Flax: pip install 'jax_ext[flax]'", name="flax")
 
 from jax_ext.nnx._bidirectional import Bidirectional
 from jax_ext.nnx._conv import CausalConv, RowConv
