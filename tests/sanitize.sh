@@ -18,8 +18,9 @@ for tool in "$@"; do
   only_ours=(--kernel-name regex='_forward$|_backward$|^sum_rows$|^clear_board$|^measure_reach$|^tabulate$|^finish_gradients$')
   [[ $tool != initcheck ]] || only_ours=()
   # XLA probes for features by making calls that fail, so API errors are left out. The sanitizer
-  # itself crashes now and then if it follows child processes.
+  # itself crashes now and then if it follows child processes. synccheck's own count of our
+  # barriers overflows its table, as 64 does, and then the launch fails.
   compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \
-    --target-processes application-only --launch-timeout 0 \
+    --target-processes application-only --launch-timeout 0 --num-cuda-barriers 1024 \
     "${PYTHON:-python3}" -m pytest -q --exhaustive -m sanitize -k "not xla and (${ONLY:-test})" "${files[@]}"
 done
