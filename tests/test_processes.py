@@ -241,39 +241,44 @@ def test_the_first_call_can_be_captured_in_a_graph(tmp_path):
         assert len(list((tmp_path / name).iterdir())) == 2
 
 
+TWO_OPS = """
+    import functools, jax, jax.numpy as jnp, jax_ext
+    x, u = jnp.ones((3, 2)), jnp.zeros(2)
+    ops = [functools.partial(jax_ext.indrnn, activation=name) for name in ("relu", "tanh")]
+"""
+
+
+def run_with_two_ops(code, cache):
+    return run(textwrap.dedent(TWO_OPS) + textwrap.dedent(code), JAX_EXT_CACHE_DIR=str(cache))
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a core to spare")
 def test_the_first_kernel_that_is_needed_has_the_next_compiled_beside_it(tmp_path):
     code = f"""
-        import functools, os, jax, jax.numpy as jnp, jax_ext
-        x, u = jnp.ones((3, 2)), jnp.zeros(2)
-        ops = [functools.partial(jax_ext.indrnn, activation=name) for name in ("relu", "tanh")]
+        import os
         programs = [jax.jit(op).lower(x, u).compile() for op in ops]
         print(len(os.listdir({str(tmp_path)!r})))
         for program in programs:
             print(f"{{program(x, u)[-1, 0]:.2f}}", len(os.listdir({str(tmp_path)!r})))
     """
-    assert run(code, JAX_EXT_CACHE_DIR=str(tmp_path)).splitlines() == ["0", "1.00 2", "0.76 2"]
+    assert run_with_two_ops(code, tmp_path).splitlines() == ["0", "1.00 2", "0.76 2"]
 
 
 @pytest.mark.gpu
 def test_a_kernel_that_does_not_load_fails_only_the_call_that_needs_it(tmp_path):
-    prelude = """
-        import functools, jax, jax.numpy as jnp, jax_ext, pytest
-        x, u = jnp.ones((3, 2)), jnp.zeros(2)
-        ops = [functools.partial(jax_ext.indrnn, activation=name) for name in ("relu", "tanh")]
-    """
-    run(prelude + "    print(ops[1](x, u))", JAX_EXT_CACHE_DIR=str(tmp_path))
+    run_with_two_ops("print(ops[1](x, u))", tmp_path)
     (entry,) = tmp_path.iterdir()
     no_cubin = bytes(64)
     entry.write_bytes(hashlib.sha256(entry.name.encode() + no_cubin).digest() + no_cubin)
     code = """
+        import pytest
         relu, tanh = (jax.jit(op).lower(x, u).compile() for op in ops)
         print(relu(x, u)[-1, 0])
         with pytest.raises(jax.errors.JaxRuntimeError, match="could not load a compiled kernel"):
             tanh(x, u).block_until_ready()
     """
-    assert run(prelude + code, JAX_EXT_CACHE_DIR=str(tmp_path)).strip() == "1.0"
+    assert run_with_two_ops(code, tmp_path).strip() == "1.0"
 
 
 @pytest.mark.gpu
