@@ -1,0 +1,103 @@
+"""Exported programs and checkpoints from earlier releases open whole, and give what they gave."""
+
+import dataclasses
+import functools
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from flax import nnx
+from recorded import LAYERS, PLATFORMS, is_double, layer_outputs, with_gradients
+
+from jax_ext import _native
+from jax_ext import nnx as layers
+from problems import TOLERANCES, assert_close, problem
+
+V1 = Path(__file__).parent / "v1"
+with np.load(V1 / "exports.npz") as archive:
+    ENTRIES = dict(archive)
+EXPORTS = [key.removesuffix("/cpu") for key in ENTRIES if key.endswith("/cpu")]
+
+
+def opened(name, platform):
+    return jax.export.deserialize(bytearray(ENTRIES[f"{name}/{platform}"]))
+
+
+def recorded(name, kind):
+    return [x for key, x in ENTRIES.items() if key.startswith(f"{name}/{kind} ")]
+
+
+def on_the_cpu(exported):
+    return dataclasses.replace(
+        exported, platforms=("cpu",), _get_vjp=lambda _: on_the_cpu(exported.vjp())
+    )
+
+
+def run(exported, arguments):
+    """Both platforms take the same calls, so without a GPU the CPU runs CUDA's programs."""
+    if exported.platforms == ("cuda",) and jax.default_backend() != "gpu":
+        exported = on_the_cpu(exported)
+    with jax.default_device(jax.devices(*exported.platforms)[0]):
+        return jax.jit(functools.partial(with_gradients, exported.call))(arguments)
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_gives_its_recorded_results_and_gradients(name, platform):
+    with jax.enable_x64(is_double(name)):
+        exported = opened(name, platform)
+        typed = zip(recorded(name, "argument"), exported.in_avals, strict=True)
+        results = run(exported, [x.astype(aval.dtype) for x, aval in typed])
+    tolerances = TOLERANCES[exported.out_avals[-1].dtype.name]
+    for index, pair in enumerate(zip(results, recorded(name, "result"), strict=True)):
+        assert_close(*pair, tolerances[index >= len(exported.out_avals)], f"result {index}")
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("cell", ["relu", "linear", "conv"])
+def test_a_symbolic_export_brings_scratch_that_serves_long_rows(cell, platform):
+    case = problem(cell, (1,), 9000, 2)
+    carry, output, *gradients = run(
+        opened(f"{cell}, symbolic", platform), [*case.operands.values()]
+    )
+    case.cotangents = {"carry": np.cos(carry), "output": np.cos(output)}
+    expected = case.expected()
+    assert_close(output, expected["output"], 1e-5)
+    for name, gradient in zip(case.operands, gradients, strict=True):
+        assert_close(gradient, expected[f"d_{name}"], 1e-4, name)
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_the_exports_name_every_target_and_cell_of_version_1(platform):
+    programs = []
+    for name in EXPORTS:
+        with jax.enable_x64(is_double(name)):
+            exported = opened(name, platform)
+            programs += [exported.mlir_module(), exported.vjp().mlir_module()]
+    text = "\n".join(programs)
+    targets = {name for name, *_ in _native.targets() if name.endswith("_v1")}
+    assert set(re.findall(r"custom_call @(jax_ext_\w+)", text)) == targets
+    assert len(set(re.findall(r'(forward|backward)_v1.*cell = "(\w+)"', text))) == 2 * 12
+    assert ".py" not in text
+
+
+@pytest.fixture(scope="module")
+def restored():
+    fresh = {name: nnx.split(build(nnx.Rngs(1))) for name, build in LAYERS.items()}
+    with ocp.StandardCheckpointer() as checkpointer:
+        states = checkpointer.restore(V1 / "layers", {k: state for k, (_, state) in fresh.items()})
+    return {name: nnx.merge(graph, states[name]) for name, (graph, _) in fresh.items()}
+
+
+@pytest.mark.usefixtures("standard_promotion")
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_checkpoint_gives_its_recorded_outputs(restored, name):
+    with np.load(V1 / "layers.npz") as outputs:
+        assert_close(layer_outputs(restored[name], outputs["x"]), outputs[name], 1e-5)
+
+
+def test_every_layer_has_a_checkpoint():
+    assert set(layers.__all__) - set(LAYERS) == {"load_torch_state"}
