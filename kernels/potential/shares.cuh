@@ -134,12 +134,13 @@ __device__ inline void finish(const Call& call, State* d_weight, State* d_mu, St
   const StandIn stand_in(call.components[mixture * kPairs + k / 2].at[k % 2], summary.shape);
   const double taken = stand_in.log_taken, part = exp2(stand_in.log_weight - taken);
   if (d_weight) {
-    // An overflow gives a finite value with room for further sums. A weightless component's terms can
-    // overflow both ways, and then the sign is lost.
+    // A vanishing weight's overflow gives a finite value with room for further sums. A weightless
+    // component's terms can overflow both ways, and then the sign is lost.
     const State whole = d_weight[index] * exp2(-taken) / summary.largest_weight;
     const bool overflowed = isinf(whole) || (isnan(whole) && isinf(stand_in.log_weight));
-    const State saturated = exp2(kMaxExponent * 25 / 32.0);
-    d_weight[index] = !overflowed ? whole : whole < 0 ? -saturated : saturated;
+    constexpr State kLogLarge = kMaxExponent * 25 / 32;
+    const bool saturates = overflowed && stand_in.log_weight < -kLogLarge;
+    d_weight[index] = !saturates ? whole : whole < 0 ? -exp2(kLogLarge) : exp2(kLogLarge);
   }
   if (d_mu) d_mu[index] = part == 0 ? 0 : part * d_mu[index] * summary.scale;
   if (d_sigma) d_sigma[index] = part == 0 ? 0 : part * d_sigma[index] / call.sigma[kSharedSigma ? mixture : index];

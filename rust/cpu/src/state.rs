@@ -7,6 +7,7 @@ use num_complex::Complex;
 use num_traits::{AsPrimitive, Num};
 
 use crate::real::Real;
+use crate::simd::Isa;
 
 /// A real or a complex number.
 pub trait State: Num + Pod + Send + Sync {
@@ -14,16 +15,36 @@ pub trait State: Num + Pod + Send + Sync {
     type Part: Real;
     /// The same kind of number with `f64` parts, for long sums.
     type Total: State;
+
+    /// `self·state + addend`, rounded once at the state's scale. A rounded product lies on the
+    /// state's grid, so a steady addend would be rounded the same way at every step.
+    fn times_plus(self, state: Self, addend: Self, isa: Isa) -> Self;
 }
 
 impl<R: Real> State for R {
     type Part = R;
     type Total = f64;
+
+    #[inline(always)]
+    fn times_plus(self, state: Self, addend: Self, isa: Isa) -> Self {
+        if isa.has_fma {
+            return self.mul_add(state, addend);
+        }
+        let [slope, state, addend]: [f64; 3] = [self.as_(), state.as_(), addend.as_()];
+        R::from_f64(slope * state + addend)
+    }
 }
 
 impl<R: Real> State for Complex<R> {
     type Part = R;
     type Total = Complex<f64>;
+
+    #[inline(always)]
+    fn times_plus(self, state: Self, addend: Self, isa: Isa) -> Self {
+        let re = (-self.im).times_plus(state.im, addend.re, isa);
+        let im = self.im.times_plus(state.re, addend.im, isa);
+        Self::new(self.re.times_plus(state.re, re, isa), self.re.times_plus(state.im, im, isa))
+    }
 }
 
 #[inline(always)]

@@ -9,14 +9,14 @@ impl<S: State> Cell<S, 2, 0> for LinearScan {
     #[inline(always)]
     fn advance(step: Step<S, 2, 0>, previous: S) -> Advanced<S> {
         let [a, b] = step.inputs;
-        Advanced::exposing(a * previous + b)
+        Advanced::exposing(a.times_plus(previous, b, step.isa))
     }
 
     #[inline(always)]
     fn pull_back(step: Step<S, 2, 0>, previous: S, _: S, d: Advanced<S>) -> Gradients<S, 2, 0> {
         let d_state = d.state + d.output;
         Gradients {
-            previous: step.inputs[0] * d_state,
+            previous: d.times(step.inputs[0], step.isa),
             inputs: [d_state * previous, d_state],
             params: [],
         }

@@ -2,6 +2,7 @@
 
 use crate::real::Real;
 use crate::scan::{Advanced, Cell, Gradients, Step};
+use crate::state::State;
 
 /// With `POSITIVE`, z first becomes `z + 0.5`, or `σ(z)` below 0.
 pub struct MinGru<const POSITIVE: bool>;
@@ -28,7 +29,7 @@ impl<S: Real, const POSITIVE: bool> Cell<S, 2, 0> for MinGru<POSITIVE> {
     #[inline(always)]
     fn advance(step: Step<S, 2, 0>, previous: S) -> Advanced<S> {
         let [value, _, take] = Self::gates(step);
-        Advanced::exposing(take * value + (S::one() - take) * previous)
+        Advanced::exposing((S::one() - take).times_plus(previous, take * value, step.isa))
     }
 
     #[inline(always)]
@@ -36,6 +37,6 @@ impl<S: Real, const POSITIVE: bool> Cell<S, 2, 0> for MinGru<POSITIVE> {
         let ([value, slope, take], d_state) = (Self::gates(step), d.state + d.output);
         let keep = S::one() - take;
         let inputs = [take * slope * d_state, take * keep * (value - previous) * d_state];
-        Gradients { previous: keep * d_state, inputs, params: [] }
+        Gradients { previous: d.times(keep, step.isa), inputs, params: [] }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::real::Real;
 use crate::scan::{Advanced, Cell, Gradients, Step};
+use crate::state::State;
 
 pub struct Qrnn<const MASKED: bool>;
 
@@ -19,20 +20,21 @@ impl<S: Real, const MASKED: bool, const I: usize> Cell<S, I, 0> for Qrnn<MASKED>
     #[inline(always)]
     fn advance(step: Step<S, I, 0>, previous: S) -> Advanced<S> {
         let [z, _, forget, o] = Self::gates(step);
-        let state = forget * z + (S::one() - forget) * previous;
+        let state = (S::one() - forget).times_plus(previous, forget * z, step.isa);
         Advanced { state, output: o * state }
     }
 
     #[inline(always)]
     fn pull_back(step: Step<S, I, 0>, previous: S, state: S, d: Advanced<S>) -> Gradients<S, I, 0> {
         let ([z, f, forget, o], one) = (Self::gates(step), S::one());
-        let d_state = d.state + o * d.output;
+        let d_pooled = Advanced { state: d.state, output: o * d.output };
+        let d_state = d_pooled.state + d_pooled.output;
         let d_gates = [
             forget * (one - z * z) * d_state,
             forget * (one - f) * (z - previous) * d_state,
             o * (one - o) * state * d.output,
         ];
         let inputs = std::array::from_fn(|block| d_gates[block]);
-        Gradients { previous: (one - forget) * d_state, inputs, params: [] }
+        Gradients { previous: d_pooled.times(one - forget, step.isa), inputs, params: [] }
     }
 }

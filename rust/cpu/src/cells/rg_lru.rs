@@ -3,6 +3,7 @@
 use crate::real::Real;
 use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::simd::Isa;
+use crate::state::State;
 
 /// Caps the square root's derivative.
 const STEEPEST_ROOT: f64 = 1000.0;
@@ -27,7 +28,7 @@ impl<S: Real> Cell<S, 3, 1> for RgLru {
     #[inline(always)]
     fn advance(step: Step<S, 3, 1>, previous: S) -> Advanced<S> {
         let [_, i, a, scale] = gates(step);
-        Advanced::exposing(a * previous + scale * i * step.inputs[0])
+        Advanced::exposing(a.times_plus(previous, scale * i * step.inputs[0], step.isa))
     }
 
     #[inline(always)]
@@ -38,6 +39,6 @@ impl<S: Real> Cell<S, 3, 1> for RgLru {
         let through_scale = if step.is_fresh { S::zero() } else { through_root };
         let (d_x, d_rate) = (scale * i * d_state, r * a * (through_scale - previous) * d_state);
         let inputs = [d_x, rate * (one - r) * d_rate, (one - i) * x * d_x];
-        Gradients { previous: a * d_state, inputs, params: [d_rate] }
+        Gradients { previous: d.times(a, step.isa), inputs, params: [d_rate] }
     }
 }

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use super::activations::Activation;
 use crate::real::Real;
 use crate::scan::{Advanced, Cell, Gradients, Step};
+use crate::state::State;
 
 pub struct Sru<A>(PhantomData<A>);
 
@@ -23,7 +24,7 @@ impl<S: Real, A: Activation> Cell<S, 4, 4> for Sru<A> {
     #[inline(always)]
     fn advance(step: Step<S, 4, 4>, previous: S) -> Advanced<S> {
         let ([z, .., skip], [take, reset], one) = (step.inputs, gates(step, previous), S::one());
-        let state = take * z + (one - take) * previous;
+        let state = (one - take).times_plus(previous, take * z, step.isa);
         Advanced { state, output: reset * A::apply(state, step.isa) + (one - reset) * skip }
     }
 
@@ -32,11 +33,13 @@ impl<S: Real, A: Activation> Cell<S, 4, 4> for Sru<A> {
         let Step { inputs: [z, .., skip], params: [v_f, v_r, ..], .. } = step;
         let ([take, reset], value, one) =
             (gates(step, previous), A::apply(state, step.isa), S::one());
-        let d_state = d.state + A::pull_back(value, reset * d.output);
+        let through_output = A::pull_back(value, reset * d.output);
+        let d_state = d.state + through_output;
         let d_f = take * (one - take) * (previous - z) * d_state;
         let d_r = reset * (one - reset) * (value - skip) * d.output;
+        let rest = (one - take) * through_output + v_f * d_f + v_r * d_r;
         Gradients {
-            previous: (one - take) * d_state + v_f * d_f + v_r * d_r,
+            previous: (one - take).times_plus(d.state, rest, step.isa),
             inputs: [take * d_state, d_f, d_r, (one - reset) * d.output],
             params: [d_f * previous, d_r * previous, d_f, d_r],
         }

@@ -165,20 +165,21 @@ fn finish<S: Real>(sums: Gradients, component: &Component<S>, largest_weight: f6
     let [scale, sigma]: [f64; 2] = [component.scale, component.sigma].map(|value| value.as_());
     let weighted = |gradient: f64| if part == 0.0 { 0.0 } else { part * gradient };
     [
-        saturated::<S>(sum * (-taken).exp2() / largest_weight, component.log_weight.is_infinite()),
+        saturated::<S>(sum * (-taken).exp2() / largest_weight, component.log_weight),
         weighted(sums[1] * scale),
         weighted((sums[2] - sum) / sigma),
     ]
 }
 
-/// An overflow gives a finite value with room for further sums. A weightless component's terms can
-/// overflow both ways, and then the sign is lost.
-fn saturated<S: Real>(gradient: f64, is_weightless: bool) -> f64 {
-    let overflowed = S::from_f64(gradient).is_infinite() || (gradient.is_nan() && is_weightless);
-    let magnitude = (S::MAX_EXPONENT * 25.0 / 32.0).exp2();
-    match (overflowed, gradient < 0.0) {
+/// A vanishing weight's overflow gives a finite value with room for further sums. A weightless
+/// component's terms can overflow both ways, and then the sign is lost.
+fn saturated<S: Real>(gradient: f64, log_weight: f64) -> f64 {
+    let log_large = S::MAX_EXPONENT * 25.0 / 32.0;
+    let overflowed =
+        S::from_f64(gradient).is_infinite() || (gradient.is_nan() && log_weight.is_infinite());
+    match (overflowed && log_weight < -log_large, gradient < 0.0) {
         (false, _) => gradient,
-        (true, true) => -magnitude,
-        (true, false) => magnitude,
+        (true, true) => -log_large.exp2(),
+        (true, false) => log_large.exp2(),
     }
 }

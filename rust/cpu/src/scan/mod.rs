@@ -38,11 +38,17 @@ pub struct Advanced<S> {
     pub output: S,
 }
 
-impl<S: Copy> Advanced<S> {
+impl<S: State> Advanced<S> {
     /// The results of a step whose output is its state.
     #[inline(always)]
     pub fn exposing(state: S) -> Self {
         Self { state, output: state }
+    }
+
+    /// `slope` times the sum of both cotangents, which like a step is rounded once.
+    #[inline(always)]
+    pub fn times(&self, slope: S, isa: Isa) -> S {
+        slope.times_plus(self.state, slope * self.output, isa)
     }
 }
 
