@@ -14,11 +14,12 @@ from jax_ext._linear_scan import linear_scan
 from jax_ext._min_gru import min_gru
 from jax_ext._qrnn import qrnn_pool
 from jax_ext._registration import register_targets as _register_targets
-from jax_ext._rg_lru import rg_lru
+from jax_ext._rg_lru import RGLRUCarry, rg_lru
 from jax_ext._segments import segment_ids_from_offsets
 from jax_ext._sru import sru
 
 __all__ = [
+    "RGLRUCarry",
     "causal_conv",
     "forget_mult",
     "gmm_potential",

@@ -22,6 +22,16 @@ _FLOAT_NAMES = "float32, bfloat16, float16 or float64"
 def array(name: str, value: Any) -> Array:
     if isinstance(value, jax.Array):
         return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} must not be a masked array, since JAX has no masks. Pass {name}.filled(0), "
+            "and mark missing steps with seq_lengths or segment_ids"
+        )
+    if isinstance(value, np.ndarray) and not value.dtype.isnative:
+        raise TypeError(
+            f"{name} must have this machine's byte order, got a big-endian array ({value.dtype}). "
+            f"Pass {name}.astype({value.dtype.name!r})"
+        )
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError, OverflowError) as error:

@@ -8,11 +8,16 @@ from jax import Array
 from jax_ext._checks import COMPLEX_DTYPES, FLOAT_DTYPES
 
 
-def data_dtype(*inputs: Array) -> np.dtype:
+def data_dtype(*inputs: Array | np.ndarray) -> np.dtype:
     """The promoted dtype of per-step data, in which integers count as float32."""
     floats = [x if x.dtype in FLOAT_DTYPES + COMPLEX_DTYPES else np.float32 for x in inputs]
     with jax.numpy_dtype_promotion("standard"):
         return jnp.result_type(*floats)
+
+
+def exact_dtype(*inputs: Array) -> np.dtype:
+    """The same, but wide enough that a weakly typed input is not rounded to another's dtype."""
+    return data_dtype(*(np.zeros((), x.dtype) for x in inputs))
 
 
 def state_dtype(*operands: Array | None) -> np.dtype:

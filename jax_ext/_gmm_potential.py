@@ -11,7 +11,7 @@ from jax_ext import _checks
 from jax_ext._checks import Implementation
 from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._pass import derivative
-from jax_ext._potential.saturation import with_saturating_gradient
+from jax_ext._potential.saturation import with_saturating_gradients
 from jax_ext._potential.spec import MAX_COMPONENTS, PotentialPass
 from jax_ext._sharding import sharded_like
 
@@ -35,8 +35,8 @@ def gmm_potential(
 
     Args:
         x: Any rank, with C channels on `channel_axis`. No layout is transposed in memory.
-        weight: `[C, K]`, with K from 1 to 4096. They need not sum to 1, and may be exactly 0. A
-            gradient too large for their dtype is replaced by a large finite one.
+        weight: `[C, K]`, with K from 1 to 4096. They need not sum to 1, and may be exactly 0. If
+            one is 0 or vanishes beside the largest, its gradient saturates where it would overflow.
         mu: The means, `[K]` or `[C, K]`, in any order. A GPU is fastest when they are sorted.
         sigma: The standard deviations, `[C]` or `[C, K]`.
         channel_axis: The axis of `x` that holds the channels.
@@ -91,16 +91,18 @@ def _evaluate(
     mu: Array,
     sigma: Array,
 ) -> tuple[Array, Array]:
+    data, state = data_dtype(x), state_dtype(x, weight, mu, sigma)
     spec = PotentialPass(
         components=weight.shape[1],
         group_axes=(channel_axis,),
-        data_dtype=data_dtype(x),
-        state_dtype=state_dtype(x, weight, mu, sigma),
+        # A score is a product with f', which can leave float16's range where the score does not.
+        data_dtype=state if data == jnp.float16 else data,
+        state_dtype=state,
         results=("f", "f_prime"),
         implementation=implementation,
     )
     parameters = {
-        "weight": with_saturating_gradient(weight),
+        "weight": with_saturating_gradients(weight),
         "mu": mu if mu.ndim == 2 else mu[None],
         "sigma": sigma if sigma.ndim == 2 else sigma[:, None],
     }
@@ -110,4 +112,4 @@ def _evaluate(
         for name, value in parameters.items()
     }
     results = derivative.run(spec, operands)
-    return results["f"][..., 0], results["f_prime"][..., 0]
+    return results["f"][..., 0].astype(data), results["f_prime"][..., 0].astype(data)

@@ -34,11 +34,6 @@ class IndRNNCell(Cell):
     def backward_inputs(self) -> tuple[str, ...]:
         return self.inputs if self.fractional_mask else ()
 
-    @property
-    def needs_exact_states(self) -> bool:
-        # 1 - tanh² cancels, and a recomputed step could land on the other side of ReLU's kink.
-        return self.activation == "tanh" or self.fractional_mask
-
     def _candidate(self, step: Step, previous: Array) -> Array:
         return ACTIVATIONS[self.activation](step["x"] + step.get("bias", 0) + step["u"] * previous)
 
@@ -62,7 +57,8 @@ class IndRNNCell(Cell):
         d_previous = step["u"] * d_z
         if "mask" in step:
             d_previous += (1 - step["mask"]) * d_state
-        return d_previous, {"x": d_z, "u": d_z * previous, "bias": d_z}
+        d_mask = (value - previous) * d_state
+        return d_previous, {"x": d_z, "u": d_z * previous, "bias": d_z, "mask": d_mask}
 
 
 class _Options(SequenceOptions, total=False):
@@ -123,10 +119,10 @@ def indrnn(
         bias: `[D]`, or `None` for no bias.
         activation: `"relu"` or `"tanh"`. ReLU's derivative at 0 is 0.
         zoneout_mask: `m`: bools or floats that broadcast to the shape of `x`. 1 takes the new state
-            and 0 keeps the old. A scalar `1 - p` is zoneout at inference. It gets no gradient.
-        grad_clip: A static number above 0. Clamps this call's finished gradients of `x`, `u`,
-            `bias` and `initial_carry` to `[-grad_clip, grad_clip]`. It does not act inside the
-            sweep, and it rules out `jax.jvp`.
+            and 0 keeps the old. A scalar `1 - p` is zoneout at inference. Floats get a gradient.
+        grad_clip: A static number above 0. Clamps this call's finished gradient of every
+            operand to `[-grad_clip, grad_clip]`. It does not act inside the sweep, and it rules
+            out `jax.jvp`.
         initial_carry: The state before the first valid step, broadcast to `[..., D]`. `None` is 0.
         reset_carry: Bools `[...]`. Where true, the row runs as if `initial_carry` were `None`.
         return_carry: Whether to return the state after the last valid step too.

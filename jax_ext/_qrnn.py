@@ -51,7 +51,8 @@ class QRNNCell(Cell):
         d_state = d_state + (o[0] * d_output if o else d_output)
         d_z, d_f = forget * (1 - z * z) * d_state, forget * (1 - f) * (z - previous) * d_state
         d_o = [gate * (1 - gate) * state * d_output for gate in o]
-        return (1 - forget) * d_state, {"gates": jnp.concatenate([d_z, d_f, *d_o], axis=-1)}
+        d_gates = jnp.concatenate([d_z, d_f, *d_o], axis=-1)
+        return (1 - forget) * d_state, {"gates": d_gates, "mask": f * (z - previous) * d_state}
 
 
 class _Options(SequenceOptions, total=False):
@@ -94,7 +95,7 @@ def qrnn_pool(
         output_gate: If False, `gates` is `[..., T, 2·D]` with the blocks z and f, and the output
             is `c'`.
         zoneout_mask: `m`: bools or floats that broadcast to `[..., T, D]`. 1 takes the new state
-            and 0 keeps the old. A scalar `1 - p` is zoneout at inference. It gets no gradient.
+            and 0 keeps the old. A scalar `1 - p` is zoneout at inference. Floats get a gradient.
 
     Returns:
         Each step's output, `[..., T, D]`, with the dtype of `gates`. With `return_carry`,

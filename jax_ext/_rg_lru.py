@@ -1,7 +1,7 @@
 """The real-gated linear recurrent unit of Griffin and RecurrentGemma (De et al., 2024)."""
 
 import dataclasses
-from typing import Literal, Unpack, overload
+from typing import Literal, NamedTuple, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,30 @@ from jax_ext._checks import Implementation
 from jax_ext._pass.spec import Arrays
 from jax_ext._scan.cell import Cell, Step, is_fresh
 from jax_ext._scan.op import run_recurrence
-from jax_ext._sequence import SequenceOptions, Sequences
+from jax_ext._sequence import CommonOptions, Sequences
+from jax_ext._sharding import sharded_like
 
 RATE_SCALE = 8
 _STEEPEST_ROOT = 1000
 _LEAST_ROOT = 0.5 / _STEEPEST_ROOT
 """Below it, the square root's derivative is capped."""
+
+
+class RGLRUCarry(NamedTuple):
+    """The carry of `rg_lru`, for which a step from nothing differs from one from a zero state.
+
+    Example:
+        >>> RGLRUCarry(jnp.zeros((2, 4)), jnp.array([True, False])).started.tolist()
+        [True, False]
+    """
+
+    state: Array
+    """`[..., D]`."""
+    started: Array
+    """Bools `[...]`. Where false, the row has met no step, and its next starts from nothing."""
+
+
+jax.export.register_namedtuple_serialization(RGLRUCarry, serialized_name="jax_ext.RGLRUCarry")
 
 
 def _root(square: Array) -> Array:
@@ -71,6 +89,10 @@ class RGLRUCell(Cell):
         return a * d_state, {"x": d_x, "gates": d_gates, "rate": d_rate}
 
 
+class _Options(CommonOptions, total=False):
+    initial_carry: RGLRUCarry | ArrayLike | None
+
+
 @overload
 def rg_lru(
     x: ArrayLike,
@@ -78,7 +100,7 @@ def rg_lru(
     a_param: ArrayLike,
     *,
     return_carry: Literal[False] = False,
-    **options: Unpack[SequenceOptions],
+    **options: Unpack[_Options],
 ) -> Array: ...
 @overload
 def rg_lru(
@@ -87,8 +109,8 @@ def rg_lru(
     a_param: ArrayLike,
     *,
     return_carry: Literal[True],
-    **options: Unpack[SequenceOptions],
-) -> tuple[Array, Array]: ...
+    **options: Unpack[_Options],
+) -> tuple[RGLRUCarry, Array]: ...
 @overload
 def rg_lru(
     x: ArrayLike,
@@ -96,14 +118,14 @@ def rg_lru(
     a_param: ArrayLike,
     *,
     return_carry: bool,
-    **options: Unpack[SequenceOptions],
-) -> Array | tuple[Array, Array]: ...
+    **options: Unpack[_Options],
+) -> Array | tuple[RGLRUCarry, Array]: ...
 def rg_lru(
     x: ArrayLike,
     gates: ArrayLike,
     a_param: ArrayLike,
     *,
-    initial_carry: ArrayLike | None = None,
+    initial_carry: RGLRUCarry | ArrayLike | None = None,
     reset_carry: ArrayLike | None = None,
     return_carry: bool = False,
     seq_lengths: ArrayLike | None = None,
@@ -111,21 +133,22 @@ def rg_lru(
     reverse: bool = False,
     time_major: bool = False,
     implementation: Implementation = None,
-) -> Array | tuple[Array, Array]:
+) -> Array | tuple[RGLRUCarry, Array]:
     """Runs `h' = a·h + sqrt(1 - a²)·σ(i)·x` along time, with `a = exp(-8·σ(r)·softplus(a_param))`.
 
     The keywords are the sequence options of `jax_ext.indrnn`. As in RecurrentGemma, the square
     root's derivative is capped at 1000, and a step that starts from nothing has 1 in place of the
-    root. So a zero `initial_carry` is not a fresh start, but `None` and `reset_carry` are.
+    root.
 
     Args:
         x: The inputs, `[..., T, D]`.
         gates: The gates' logits, `[..., T, 2·D]`, with the blocks r and i side by side.
         a_param: `[D]`. The lower it is, the longer a channel remembers.
+        initial_carry: An `RGLRUCarry`. A bare array, such as a learned state, has started.
 
     Returns:
         Each step's state, with the shape of `x` and the promoted dtype of `x` and `gates`. With
-        `return_carry`, `(carry, outputs)`.
+        `return_carry`, `(carry, outputs)`, where the carry is an `RGLRUCarry`.
 
     Example:
         >>> rg_lru(jnp.full((3, 1), 4.0), jnp.zeros((3, 2)), a_param=[-200.0])[:, 0].tolist()
@@ -133,10 +156,12 @@ def rg_lru(
     """
     x, gates = _checks.real_array("x", x), _checks.real_array("gates", gates)
     a_param = _checks.real_array("a_param", a_param)
+    state, has_started = _parts(initial_carry)
     sequences = Sequences.checked(
         "x",
         x.shape,
-        initial_carry=initial_carry,
+        initial_carry=state,
+        has_started=has_started,
         reset_carry=reset_carry,
         seq_lengths=seq_lengths,
         segment_ids=segment_ids,
@@ -146,4 +171,23 @@ def rg_lru(
     _checks.shape("gates", gates, (*x.shape[:-1], 2 * x.shape[-1]), "that of x, with 2·D channels")
     _checks.shape("a_param", a_param, x.shape[-1:], "the channels of x")
     operands = {"x": x, "gates": gates, "a_param": a_param}
-    return run_recurrence(RGLRUCell(), operands, sequences, return_carry, implementation)
+    results = run_recurrence(RGLRUCell(), operands, sequences, return_carry, implementation)
+    if not isinstance(results, tuple):
+        return results
+    return RGLRUCarry(results[0], _ends_started(results[0], sequences)), results[1]
+
+
+def _parts(carry: RGLRUCarry | ArrayLike | None) -> tuple[ArrayLike | None, Array | None]:
+    if isinstance(carry, RGLRUCarry):
+        return carry
+    # What `jax.tree` or a checkpoint without a target may leave of one.
+    parts = list(carry.values()) if isinstance(carry, dict) else carry
+    if isinstance(parts, tuple | list) and any(getattr(x, "dtype", None) == "bool" for x in parts):
+        kind = type(carry).__name__
+        raise TypeError(f"initial_carry must be an RGLRUCarry or an array, got a plain {kind}")
+    return carry, None
+
+
+@jax.jit
+def _ends_started(state: Array, sequences: Sequences) -> Array:
+    return sharded_like(state, list(range(state.ndim - 1)), Sequences.ends_started, sequences)

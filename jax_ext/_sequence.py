@@ -23,16 +23,19 @@ from jax_ext._steps import (
 )
 
 
-class SequenceOptions(TypedDict, total=False):
-    """The keywords of every sequence op but `return_carry`, which decides what it returns."""
+class CommonOptions(TypedDict, total=False):
+    """The keywords of every sequence op but the two that its carry's type decides."""
 
-    initial_carry: ArrayLike | None
     reset_carry: ArrayLike | None
     seq_lengths: ArrayLike | None
     segment_ids: ArrayLike | None
     reverse: bool
     time_major: bool
     implementation: Implementation
+
+
+class SequenceOptions(CommonOptions, total=False):
+    initial_carry: ArrayLike | None
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +47,8 @@ class Sequences:
     """
 
     initial_carry: Array | None
+    has_started: Array | None
+    """Where false, `initial_carry` stands for nothing."""
     reset_carry: Array | None
     seq_lengths: Array | None
     segment_ids: Array | None
@@ -60,6 +65,7 @@ class Sequences:
         shape: Shape,
         *,
         initial_carry: Any = None,
+        has_started: Any = None,
         reset_carry: Any = None,
         seq_lengths: Any = None,
         segment_ids: Any = None,
@@ -93,6 +99,9 @@ class Sequences:
             slots, meaning = _slots(carried_steps), "D" if carried_steps is None else "W - 1, D"
             carry_shape = (*batch, *slots, shape[-1])
             _checks.broadcasts("initial_carry", initial_carry, carry_shape, f"[..., {meaning}]")
+        if has_started is not None:
+            option = "initial_carry.started"
+            has_started = per_row(option, _checks.bool_array(option, has_started))
         if reset_carry is not None:
             reset_carry = per_row("reset_carry", _checks.bool_array("reset_carry", reset_carry))
         if seq_lengths is not None:
@@ -102,7 +111,7 @@ class Sequences:
             segment_ids = _checks.integer_array("segment_ids", segment_ids)
             _checks.shape("segment_ids", segment_ids, shape[:-1], f"{name} without its last axis")
         reverse = _checks.flag("reverse", reverse)
-        options = initial_carry, reset_carry, seq_lengths, segment_ids
+        options = initial_carry, has_started, reset_carry, seq_lengths, segment_ids
         return cls(*options, shape, time_axis, reverse, carried_steps)
 
     @property
@@ -126,9 +135,25 @@ class Sequences:
             carry = jnp.expand_dims(carry, self.time_axis)
         else:
             carry = jnp.moveaxis(carry, -2, self.time_axis)
-        if self.reset_carry is None:
-            return carry
-        return jnp.where(self._per_row(self.reset_carry), 0, carry)
+        resets = self._resets()
+        return carry if resets is None else jnp.where(resets, 0, carry)
+
+    def ends_started(self) -> Array:
+        """Bools `[...]`: whether a row has a valid step, or a carry that has started."""
+        valid, resets = self.valid(), self._resets()
+        valid = jnp.ones_like(self._positions(), bool) if valid is None else valid
+        started = valid.any(self.time_axis, keepdims=True)
+        if self.initial_carry is not None:
+            started |= True if resets is None else ~resets
+        return jnp.broadcast_to(started.squeeze((self.time_axis, -1)), self.carry_shape[:-1])
+
+    def _resets(self) -> Array | None:
+        """Which rows ignore `initial_carry`, or `None` if none does."""
+        resets = None if self.reset_carry is None else self._per_row(self.reset_carry)
+        if self.has_started is None:
+            return resets
+        is_unstarted = ~self._per_row(self.has_started)
+        return is_unstarted if resets is None else resets | is_unstarted
 
     def valid(self) -> Array | None:
         """Which steps are not padding, or `None` if all are valid."""
@@ -146,13 +171,13 @@ class Sequences:
 
     def explicit_flags(self) -> Array | None:
         """Flags that mark every start from nothing, even where a zero carry could stand for it."""
-        valid = self.valid()
-        if valid is None and self.initial_carry is not None and self.reset_carry is None:
+        valid, resets = self.valid(), self._resets()
+        if valid is None and self.initial_carry is not None and resets is None:
             return None  # Nothing starts from nothing.
         flags = self._flags(jnp.ones_like(self._positions(), bool) if valid is None else valid)
-        if flags is None or self.reset_carry is None:
+        if flags is None or resets is None:
             return flags
-        is_reset = StepFlag.FROM_CARRY.marks(flags) & self._per_row(self.reset_carry)
+        is_reset = StepFlag.FROM_CARRY.marks(flags) & resets
         return jnp.where(is_reset, np.uint8(StepFlag.FROM_NOTHING), flags)
 
     def _flags(self, valid: Array | None) -> Array | None:

@@ -20,7 +20,7 @@ def sharded_like(
     mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
     if mesh is None:
         return function(*operands)
-    spec = types[0].sharding.spec
+    spec = _plain(types[0].sharding.spec)
     result_specs = jax.tree.map(
         lambda axes: jax.P(*(None if axis is None else spec[axis] for axis in axes)),
         result_axes,
@@ -31,13 +31,29 @@ def sharded_like(
         # JAX cannot pass residuals from automatic axes out of a `shard_map`, so keep the operands.
         automatic = jax.checkpoint(automatic, prevent_cse=False)
     with jax.sharding.use_abstract_mesh(mesh):
-        return automatic(*operands)
+        return automatic(*jax.tree.map(_without_pending_sums, operands))
+
+
+def _plain(spec: jax.P) -> jax.P:
+    return jax.P(*spec.partitions)
+
+
+def _without_pending_sums(operand: Array) -> Array:
+    """Automatic axes cannot say that a value, or its gradient, has yet to be summed."""
+    sharding = jax.typeof(operand).sharding
+    if sharding.spec == _plain(sharding.spec):
+        return operand
+    return jax.reshard(operand, sharding.update(spec=_plain(sharding.spec)))
 
 
 def vary_together(operands: dict[str, Array]) -> dict[str, Array]:
     """Under `shard_map`, marks replicated operands as varying, which sums their gradients."""
-    varying = {name: jax.typeof(x).manual_axis_type.varying for name, x in operands.items()}
-    axes = frozenset().union(*varying.values())
+    types = {name: jax.typeof(x).manual_axis_type for name, x in operands.items()}
+    for name, each in types.items():
+        if each.unreduced:
+            raise ValueError(f"{name} is unreduced over {set(each.unreduced)}: lax.psum it first")
+    varying = {name: each.varying for name, each in types.items()}
+    axes = frozenset().union(*(each.varying | each.reduced for each in types.values()))
     return {
         name: lax.pcast(x, tuple(axes - varying[name]), to="varying") if axes - varying[name] else x
         for name, x in operands.items()

@@ -2,7 +2,8 @@
 
 A small array can cancel to nearly nothing, and no arithmetic then keeps its relative error low. So
 an error may instead be as large as that of slightly wrong inputs: wrong by the tolerance for values
-of the narrowest dtype that the op computes or keeps anything in.
+of the dtype that the op computes in. That is float32 for 16-bit data too, or a backward pass could
+read rounded states unnoticed.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from problems import TOLERANCES
+from problems import TOLERANCES, gate_by_gate
 
 NUDGE = 1e-9
 
@@ -44,17 +45,24 @@ def _norm(array):
     return scale and scale * np.linalg.norm(array / scale)
 
 
-def assert_agrees(results, case, dtype, working_dtype=None):
-    """Holds each of `results`, from data of that dtype, to the case's oracle."""
-    expected = case.expected()
-    nearby = functools.cache(lambda: [_nudged(case, seed).expected() for seed in range(4)])
-    for name, actual in results.items():
+def assert_agrees(results, case, dtype, sums_of_rounded=()):
+    """Holds each of `results`, from data of that dtype, to the case's oracle.
+
+    `sums_of_rounded` names the gradients whose terms are rounded to that dtype first.
+    """
+    expected = gate_by_gate(case.expected())
+    nearby = functools.cache(lambda: [gate_by_gate(_nudged(case, n).expected()) for n in range(4)])
+    for name, actual in gate_by_gate(results).items():
         assert actual.shape == expected[name].shape, name
-        tolerance = TOLERANCES[dtype][name.startswith("d_")]
+        is_narrow = jnp.dtype(dtype).itemsize == 2 and name not in sums_of_rounded
+        working_dtype = "float32" if is_narrow else dtype
+        # A float32 result of 16-bit data, such as the carry, has met no rounding to 16 bits.
+        is_wide = actual.dtype == working_dtype
+        tolerance = TOLERANCES[working_dtype if is_wide else dtype][name.startswith("d_")]
         error = _norm(_widened(actual) - expected[name]) - _underflow(actual)
         size = _norm(expected[name])
         if not error <= tolerance * size:
             sensitivity = max(_norm(each[name] - expected[name]) for each in nearby()) / NUDGE
-            assert error <= TOLERANCES[working_dtype or dtype][0] * sensitivity, (
+            assert error <= TOLERANCES[working_dtype][0] * sensitivity, (
                 f"{name}: error {error:.3g} on a norm of {size:.3g}, sensitivity {sensitivity:.3g}"
             )

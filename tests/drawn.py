@@ -8,7 +8,7 @@ from hypothesis import note
 from hypothesis import strategies as st
 
 from mixtures import mixture
-from problems import CELLS, EVERYTHING, MASKED_CELLS, REAL_DTYPES, problem
+from problems import CELLS, EVERYTHING, MASKED_CELLS, REAL_DTYPES, TEXTURES, problem
 
 MASKS = ("bool", "bool by step", "float", "float by channel", "scalar")
 INT32 = np.iinfo(np.int32)
@@ -50,6 +50,9 @@ def problems(draw, cells=tuple(CELLS), uses=EVERYTHING, needs=(), may_be_empty=F
     } | options
     note(f"problem({cell!r}, {batch}, {steps}, {channels}, **{options})")
     case = problem(cell, batch, steps, channels, **options)
+    if texture := draw(st.sampled_from([None, None, *TEXTURES])):
+        note(f"with the texture {texture!r}")
+        case.with_texture(texture)
     if draw(st.booleans()):
         _push_to_extremes(case.options, np.random.default_rng(options["seed"]))
         note("with its lengths and ids pushed to extremes")
@@ -70,7 +73,8 @@ def _push_to_extremes(options, rng):
 
 @st.composite
 def with_odd_operands(draw, cases):
-    """The carry and a full gate may broadcast, and parameters may have the data's dtype."""
+    """The carry and a full gate may broadcast, parameters may have the data's dtype, and beside
+    16-bit data any other operand of a recurrence may be weakly typed."""
     case = draw(cases)
     data = case.operands[case.data_name]
     for name, operand in case.operands.items():
@@ -81,8 +85,21 @@ def with_odd_operands(draw, cases):
                 case.operands[name] *= 0.8  # A gate that stays above 1 would overflow.
         elif draw(st.booleans()):
             case.operands[name] = operand.astype(data.dtype)
+    if data.itemsize == 2 and not case.cell.endswith("conv"):
+        others = [name for name in case.operands if name != case.data_name]
+        case.weak = tuple(name for name in others if draw(st.booleans()))
+    for name in case.weak:  # with digits that the data's dtype lacks
+        case.operands[name] = np.float32(case.operands[name]) * np.float32(0.9987)
     note({name: (x.shape, jnp.dtype(x.dtype).name) for name, x in case.operands.items()})
+    note(f"weakly typed: {case.weak}")
     return case.off_the_kink()
+
+
+def cuts(ids):
+    """Where to cut rows with these ids: anywhere, or so that a row's chunk is all padding."""
+    changes = np.flatnonzero(np.diff(ids < 0).reshape(math.prod(ids.shape[:-1]), -1).any(0)) + 1
+    places = st.integers(0, ids.shape[-1]) | st.sampled_from([0, *changes.tolist(), ids.shape[-1]])
+    return st.lists(places, min_size=1, max_size=3).map(sorted)
 
 
 @st.composite

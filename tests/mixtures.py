@@ -1,6 +1,7 @@
 """Seeded calls of `gmm_potential`, and an oracle for them that shares no code with jax_ext."""
 
 import dataclasses
+import decimal
 import functools
 
 import jax
@@ -74,6 +75,36 @@ class Mixture:
             else:
                 assert_close(value, expected[name], tolerance, name)
         return results
+
+
+def exactly(case, channel):
+    """The results of a channel with one element, in as many digits as any scales need."""
+    with decimal.localcontext(prec=200):
+        x, a, b, weight, mu, sigma = (
+            np.array([decimal.Decimal(float(v)) for v in np.atleast_1d(array[channel])])
+            for array in (case.operands["x"], *case.cotangents, *map(case.operands.get, NAMES[1:]))
+        )
+        slope, squared = (x - mu) / sigma**2, ((x - mu) / sigma) ** 2
+        nearest = squared[weight > 0].min()
+        density = (
+            np.exp(np.clip((nearest - squared) / 2, *map(decimal.Decimal, (-5000, 5000)))) / sigma
+        )
+        total = (weight * density).sum()
+        r = weight * density / total
+        c = b * (slope - (r * slope).sum()) - a
+        d_mu, d_sigma = (
+            r * (c * slope - b / sigma**2),
+            r * (c * (squared - 1) - 2 * b * slope) / sigma,
+        )
+        results = {
+            "f": [nearest / 2 - total.ln() + decimal.Decimal(2 * np.pi).ln() / 2],
+            "f_prime": [(r * slope).sum()],
+            "d_x": [-d_mu.sum()],
+            "d_weight": density / total * c,
+            "d_mu": d_mu,
+            "d_sigma": d_sigma if sigma.size > 1 else [d_sigma.sum()],
+        }
+    return {name: np.array(values, float) for name, values in results.items()}
 
 
 def _assert_weight_gradient(actual, expected, weight, tolerance):

@@ -47,7 +47,11 @@ class Loop(Walk):
         self.shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
         self.names = list(arrays)
         if "zoneout_mask" in options:
-            arrays["zoneout_mask"] = np.asarray(options["zoneout_mask"], np.float64)
+            mask = np.asarray(options["zoneout_mask"])
+            arrays["zoneout_mask"] = np.float64(mask)
+            if mask.dtype != bool:
+                self.names.append("zoneout_mask")
+                self.operands = operands | {"zoneout_mask": mask}
         arrays = {name: self.by_time(np.broadcast_to(x, self.shape)) for name, x in arrays.items()}
         static = {n: options[n] for n in ("activation", "output_gate", "positive") if n in options}
         self.step = functools.partial(getattr(oracle_cells, op), **static)

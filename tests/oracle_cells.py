@@ -25,12 +25,11 @@ def indrnn(operands, h, activation="relu"):
         state, slope = np.tanh(z), np.cosh(z) ** -2
     else:
         state, slope = np.maximum(z, 0), z > 0
-    kept = 0
+    kept, by_mask = 0, state - h
     if m is not None:
         state, slope, kept = m * state + (1 - m) * h, m * slope, 1 - m
-    return _exposed(
-        state, {"x": slope, "bias": slope, "u": slope * h, "h": slope * operands["u"] + kept}
-    )
+    partials = {"x": slope, "bias": slope, "u": slope * h, "zoneout_mask": by_mask}
+    return _exposed(state, partials | {"h": slope * operands["u"] + kept})
 
 
 def linear_scan(operands, h):
@@ -49,6 +48,7 @@ def qrnn_pool(operands, h, output_gate=True):
     partials = {
         "gates0": forget * np.cosh(z) ** -2,
         "gates1": forget * _sigmoid(-f) * (np.tanh(z) - h),
+        "zoneout_mask": _sigmoid(f) * (np.tanh(z) - h),
         "h": 1 - forget,
     }
     if not output_gate:

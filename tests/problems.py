@@ -43,6 +43,19 @@ CELLS = {
 MASKED_CELLS = ("relu", "tanh", "fo_pool", "f_pool")
 
 
+def _ramp(steps):
+    shares = np.linspace(0, 1, len(steps)).reshape(-1, *[1] * (steps.ndim - 1))
+    return (1 - shares) * steps[:1] + shares * steps[-1:]
+
+
+# Each takes steps along the first axis. Errors cancel in white noise, and add up in these.
+TEXTURES = {
+    "with a mean": lambda steps: 0.99 * steps[:1] + 0.01 * steps,
+    "constant": lambda steps: steps[:1],
+    "slow": _ramp,
+}
+
+
 def cells_and(*masks):
     """Every cell without a mask, and those that take one with each of `masks`."""
     return [(cell, None) for cell in CELLS] + list(itertools.product(MASKED_CELLS, masks))
@@ -62,7 +75,20 @@ def assert_close(actual, expected, tolerance, name="value"):
     assert error <= tolerance * size, f"{name}: error {error:.3g} on a norm of {size:.3g}"
 
 
+def gate_by_gate(results):
+    """Takes packed gradients apart, so that a large one cannot hide its neighbour's error."""
+    results = dict(results)
+    if "d_gates" in results and (channels := results["output"].shape[-1]):
+        gates = results.pop("d_gates")
+        blocks = np.split(gates, gates.shape[-1] // channels, -1)
+        results |= {f"d_gates[{n}]": block for n, block in enumerate(blocks)}
+    for name in ("d_v", "d_bias") if "d_v" in results else ():
+        results |= {f"{name}[{n}]": row for n, row in enumerate(results.pop(name))}
+    return results
+
+
 def assert_results_close(actual, expected, dtype="float32"):
+    actual, expected = gate_by_gate(actual), gate_by_gate(expected)
     assert actual.keys() == expected.keys()
     for name in expected:
         assert_close(actual[name], expected[name], TOLERANCES[dtype][name.startswith("d_")], name)
@@ -83,10 +109,26 @@ def slopes_of(loss, operand):
     return slopes
 
 
+def with_bare_carry(results):
+    """`(carry, output)`, with only the state of an `RGLRUCarry`."""
+    carry, output = results
+    return carry.state if isinstance(carry, jax_ext.RGLRUCarry) else carry, output
+
+
+def weakly_typed(values):
+    """As `jnp.where(done, 0.0, 0.999)` is."""
+    array = jnp.full(np.shape(values), 0.0).at[...].set(values)
+    assert array.weak_type
+    return array
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(function, static, operands, traced, cotangents):
+    if "zoneout_mask" in traced and traced["zoneout_mask"].dtype != bool:
+        operands = operands | {"zoneout_mask": traced["zoneout_mask"]}
+
     def op(operands):
-        return function(**operands, **traced, **dict(static), return_carry=True)
+        return with_bare_carry(function(**traced | operands, **dict(static), return_carry=True))
 
     (carry, output), pull_back = jax.vjp(op, operands)
     (gradients,) = pull_back((cotangents["carry"], cotangents["output"]))
@@ -99,6 +141,8 @@ class Problem:
     operands: dict
     options: dict
     cotangents: dict
+    weak: tuple = ()
+    """The operands to pass with a weak type."""
 
     def __post_init__(self):
         self.op_name, selecting, self.data_name = CELLS[self.cell]
@@ -119,6 +163,20 @@ class Problem:
             if x.ndim == rank and name not in ("w", "v", "bias", "initial_carry")
         ]
 
+    def with_texture(self, texture):
+        """Turns the white noise of each step's operands and cotangent into one of `TEXTURES`."""
+        axis = 0 if self.options.get("time_major") else -2
+        for array in (*map(self.operands.get, self.per_step), self.cotangents["output"]):
+            steps = np.moveaxis(array, axis, 0)
+            wide = steps.astype(complex if np.iscomplexobj(steps) else float)
+            steps[...] = TEXTURES[texture](wide)
+        if self.cell == "linear":
+            self.operands["a"] *= self.operands["a"].dtype.type(0.8)  # or it would overflow
+        if self.cell == "forget":
+            # A steady input's rounding adds up over the state's memory: see docs/api.md.
+            np.maximum(self.operands["f"], self.operands["f"].dtype.type(0.02), self.operands["f"])
+        return self.off_the_kink()
+
     def off_the_kink(self):
         """At ReLU's, rounding decides a whole gradient. That is not well-conditioned input."""
         while self.cell == "relu":
@@ -133,7 +191,8 @@ class Problem:
         static = {k: v for k, v in self.options.items() if k in STATIC_OPTIONS}
         traced = {k: v for k, v in self.options.items() if k not in STATIC_OPTIONS}
         static = (*static.items(), ("implementation", implementation))
-        return jax.device_get(_run(self.op, static, self.operands, traced, self.cotangents))
+        operands = self.operands | {k: weakly_typed(self.operands[k]) for k in self.weak}
+        return jax.device_get(_run(self.op, static, operands, traced, self.cotangents))
 
     def expected(self):
         if self.op_name == "causal_conv":

@@ -11,7 +11,7 @@ import numpy as np
 from jax import P, lax
 
 import jax_ext
-from problems import random_ids
+from problems import random_ids, with_bare_carry
 
 
 def _complex_scan(a, b, initial_carry, **options):
@@ -93,7 +93,7 @@ class Subject:
         """A tuple of arrays, with `result_axes`."""
         options = {"return_carry": True} if "initial_carry" in arrays else {}
         results = SUBJECTS[self.name][0](**arrays, **options, implementation=self.implementation)
-        return tuple(jax.tree.leaves(results))
+        return with_bare_carry(results) if options else tuple(jax.tree.leaves(results))
 
     @functools.partial(jax.jit, static_argnums=0)
     def expected(self, arrays):

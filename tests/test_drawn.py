@@ -87,7 +87,9 @@ def test_an_op_matches_its_oracle(cell, data, implementation):
     results = run(case, implementation)
     if cell == "row_conv":
         del results["carry"]
-    assert_agrees(results, case, case.dtype)
+    # A gate that broadcasts, and a convolution's carry, are data whose gradients XLA sums.
+    spread = {"linear": "a", "conv": "initial_carry", "silu_conv": "initial_carry"}.get(cell)
+    assert_agrees(results, case, case.dtype, sums_of_rounded=[f"d_{spread}"])
 
 
 @takes(1 / 6)
@@ -95,14 +97,14 @@ def test_an_op_matches_its_oracle(cell, data, implementation):
 def test_the_potential_matches_its_oracle(case, implementation):
     forget_programs_now_and_then()
     results, expected = case.run(implementation), case.expected()
-    assert np.isfinite(results["d_weight"]).all()
+    assert np.isfinite(results["d_weight"][case.operands["weight"] == 0]).all()
     # Weight gradients that saturate, and float16 that overflows, have tests of their own.
     fitting = {
         name: x
         for name, x in results.items()
         if np.abs(expected[name]).max() < float(jnp.finfo(x.dtype).max) / 2
     }
-    assert_agrees(fitting, case, case.operands["x"].dtype.name, case.operands["mu"].dtype.name)
+    assert_agrees(fitting, case, case.operands["x"].dtype.name)
 
 
 @takes(1 / 6)
@@ -173,7 +175,6 @@ def chunked(case, cuts):
     ids, reverse, op = segments(case), case.options["reverse"], case.op
     *batch, steps = ids.shape
     axis, order = 0 if case.options["time_major"] else len(batch), -1 if reverse else 1
-    is_unfed = case.options.get("reset_carry", False) | ("initial_carry" not in case.operands)
 
     def chunk_by_chunk(**arguments):
         carry, outputs = arguments.get("initial_carry"), []
@@ -185,8 +186,8 @@ def chunked(case, cuts):
             if "seq_lengths" in arguments:
                 chunk["seq_lengths"] = jnp.maximum(arguments["seq_lengths"], 0) - start
             is_new = resets(ids.reshape(-1, steps), range(start, stop), reverse).reshape(batch)
-            has_started = ((ids[..., stop:] if reverse else ids[..., :start]) >= 0).any(-1)
-            chunk |= {"initial_carry": carry, "reset_carry": is_new | is_unfed & ~has_started}
+            is_reset = False if outputs else arguments.get("reset_carry", False)
+            chunk |= {"initial_carry": carry, "reset_carry": is_new | is_reset}
             carry, output = op(**arguments | chunk)
             outputs.append(output)
         return carry, jnp.concatenate(outputs[::order], axis)
@@ -197,8 +198,9 @@ def chunked(case, cuts):
 @takes(1 / 6)
 @given(drawn.problems(), drawn.implementations, st.data())
 def test_chunking(case, implementation, data):
-    cuts = st.lists(st.integers(0, segments(case).shape[-1]), min_size=1, max_size=2)
     spread_mask(case)
     in_chunks = dataclasses.replace(case)
-    in_chunks.op = chunked(case, sorted(data.draw(cuts)))
-    assert_agrees(run(in_chunks, implementation), case, case.dtype)
+    in_chunks.op = chunked(case, data.draw(drawn.cuts(segments(case))))
+    # A convolution's carry is data, so its cotangent is rounded between chunks.
+    rounded = ("d_x", "d_initial_carry") if case.cell.endswith("conv") else ()
+    assert_agrees(run(in_chunks, implementation), case, case.dtype, rounded)

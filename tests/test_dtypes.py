@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_ext
-from problems import assert_close, problem
+from problems import TEXTURES, assert_close, problem, weakly_typed
 
 
 @pytest.mark.parametrize(
@@ -125,3 +125,60 @@ def test_forget_mult_promotes_both_inputs(implementation):
     assert (results["output"].dtype, results["d_f"].dtype) == (np.float32, jnp.bfloat16)
     assert_close(results["output"], expected["output"], 1e-5)
     assert_close(results["d_f"], expected["d_f"], 3e-2)
+
+
+def test_a_weakly_typed_gate_is_not_rounded_to_the_datas_dtype(implementation):
+    a, b = jnp.where(jnp.zeros((4000, 1), bool), 0.0, 0.999), jnp.ones((4000, 1), jnp.bfloat16)
+    carry, output = jax_ext.linear_scan(a, b, return_carry=True, implementation=implementation)
+    assert carry.item() == pytest.approx(981.7, abs=0.05)
+    assert output.dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [
+        ("linear", "a"),
+        ("linear", "b"),
+        ("forget", "x"),
+        ("forget", "f"),
+        ("sru", "gates"),
+        ("rg_lru", "x"),
+        ("rg_lru", "gates"),
+    ],
+)
+def test_no_weakly_typed_input_is_rounded(implementation, cell, name, dtype):
+    case = problem(cell, (2,), 30, 4, dtype=dtype)
+    case.operands[name], case.weak = problem(cell, (2,), 30, 4).operands[name], (name,)
+    results, expected = case.run(implementation), case.expected()
+    assert results["output"].dtype == dtype
+    for each in ("carry", f"d_{name}"):
+        assert_close(results[each], expected[each], 1e-5, each)
+
+
+def test_a_weakly_typed_double_is_not_rounded_to_float32(implementation, x64):
+    a, b = weakly_typed(np.full((2, 1), 0.1)), jnp.ones((2, 1), "float32")
+    carry, output = jax_ext.linear_scan(a, b, return_carry=True, implementation=implementation)
+    assert (carry.item(), output.dtype) == (1.1, "float32")
+
+
+@pytest.mark.pairwise
+@pytest.mark.parametrize("texture", TEXTURES)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_backward_pass_reads_nothing_rounded(cell, dtype, texture):
+    """Cotangents that add up to 0, as a normalisation's do, leave only the states' differences."""
+    case = problem(cell, (2,), 256, 8, dtype=dtype, taps=33).with_texture(texture)
+    case.cotangents["output"][1] = -case.cotangents["output"][0]
+    for name in case.per_step:
+        case.operands[name][1] = np.float32(case.operands[name][0]) * 0.99
+    results, expected = case.off_the_kink().check("kernel"), case.expected()
+    for name in case.operands.keys() - case.per_step:
+        assert_close(results[f"d_{name}"], expected[f"d_{name}"], 1e-3, name)
+
+
+@pytest.mark.parametrize("cell", ["forget", "f_pool", "fo_pool", "min_gru", "sru"])
+def test_a_gates_gradient_survives_inputs_near_1(implementation, cell):
+    case, rng = problem(cell, (2,), 500, 8, dtype="bfloat16"), np.random.default_rng(0)
+    values = case.operands[case.data_name][..., :8]
+    values[...] = rng.normal(1, 0.01, values.shape)
+    case.check(implementation)

@@ -7,6 +7,7 @@ import pytest
 
 import jax_ext
 from problems import assert_close, problem
+from subjects import OUR_TARGETS
 
 pytestmark = pytest.mark.optimized
 
@@ -95,3 +96,53 @@ def test_both_inputs_promote_the_output(implementation, cell, name):
     results = case.run(implementation)
     assert (results["output"].dtype, results[f"d_{case.data_name}"].dtype) == ("f4", jnp.bfloat16)
     assert_close(results["output"], case.expected()["output"], 1e-5)
+
+
+A_PARAM = [np.log(0.96 ** (-1 / 4) - 1)]  # a = 0.96 where the gates are 0
+UNSTARTED = jax_ext.RGLRUCarry(jnp.zeros(1), jnp.array(False))
+
+
+def rg_lru(steps, **options):
+    x, gates = jnp.full((steps, 1), 2.0), jnp.zeros((steps, 2))
+    return jax_ext.rg_lru(x, gates, A_PARAM, return_carry=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "started"),
+    [
+        (2, {"seq_lengths": 0}, False),
+        (2, {"segment_ids": [-1, -1], "initial_carry": UNSTARTED}, False),
+        (2, {"seq_lengths": 0, "initial_carry": 5.0, "reset_carry": True}, False),
+        (0, {"initial_carry": UNSTARTED._replace(state=jnp.full(1, np.nan))}, False),
+        (0, {}, False),
+        (0, {"initial_carry": 0.0}, True),
+        (2, {"seq_lengths": 0, "initial_carry": 0.0, "reset_carry": False}, True),
+    ],
+)
+def test_a_carry_that_has_met_no_step_has_not_started(implementation, steps, options, started):
+    carry, _ = rg_lru(steps, **options, implementation=implementation)
+    assert (carry.state.tolist(), carry.started.tolist()) == ([0], started)
+    carry, h = rg_lru(2, initial_carry=carry, implementation=implementation)
+    assert_close(h[:, 0], [0.28, 0.5488] if started else [1, 1.24], 1e-5)
+    assert carry.started
+
+
+@pytest.mark.parametrize(
+    ("carry", "error", "message"),
+    [
+        (tuple(UNSTARTED), TypeError, "an RGLRUCarry or an array, got a plain tuple"),
+        (UNSTARTED._asdict(), TypeError, "an RGLRUCarry or an array, got a plain dict"),
+        (UNSTARTED._replace(started=0.0), TypeError, "initial_carry.started must have dtype bool"),
+        (UNSTARTED._replace(started=[True]), ValueError, r"started must have shape \(\)"),
+    ],
+)
+def test_a_bad_carry(carry, error, message):
+    with pytest.raises(error, match=message):
+        rg_lru(2, initial_carry=carry)
+
+
+def test_an_exported_program_can_take_and_return_the_carry():
+    step = jax.jit(lambda carry: rg_lru(2, initial_carry=carry))
+    stored = jax.export.export(step, disabled_checks=OUR_TARGETS)(UNSTARTED).serialize()
+    carry, _ = jax.export.deserialize(stored).call(UNSTARTED)
+    assert (carry.state.item(), carry.started) == (pytest.approx(1.24), True)

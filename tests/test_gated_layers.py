@@ -9,7 +9,7 @@ from flax import nnx
 
 import oracle
 from jax_ext.nnx import RGLRU, SRU, MinGRU
-from problems import assert_close, assert_trees_close
+from problems import assert_close, assert_trees_close, with_bare_carry
 
 X = np.random.default_rng(0).normal(size=(3, 7, 4)).astype(np.float32)
 IDS = np.int32([[0, 0, 1, 1, 1, -1, 2], [-1, 0, 0, 0, 0, 0, 0], [3, 3, 3, 4, 4, 4, 4]])
@@ -49,7 +49,8 @@ def test_a_layer_is_its_projections_and_its_op(implementation, name):
     layer = build(name, implementation=implementation)
     options = LAYERS[name][2] | {"segment_ids": IDS}
     loop = oracle.Loop(name.split()[-1], operands_of(name, parameters(layer)), options)
-    assert_trees_close(layer(X, segment_ids=IDS, return_carry=True), (loop.carry, loop.output))
+    results = with_bare_carry(layer(X, segment_ids=IDS, return_carry=True))
+    assert_trees_close(results, (loop.carry, loop.output))
 
 
 def test_the_stored_state_keeps_its_names_and_shapes():
@@ -85,9 +86,9 @@ def test_stepping_inside_scan_matches_one_call(name, dtype, param_dtype):
     nnx.update(layer, jax.tree.map(lambda p: jnp.round(8 * p) / 8, nnx.state(layer, nnx.Param)))
     x = np.round(2 * X.swapaxes(0, 1)) / 2
     carry, outputs = jax.lax.scan(
-        lambda carry, step: layer(step[0][None], initial_carry=carry, reset_carry=step[1] == 0),
+        lambda carry, step: layer(step[None], initial_carry=carry),
         layer.initialize_carry(x.shape[1:]),
-        (x, jnp.arange(7)),
+        x,
     )
     assert_trees_close((carry, outputs[:, 0]), layer(x))
     assert outputs.dtype == (dtype or "float32")

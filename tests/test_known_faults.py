@@ -205,7 +205,8 @@ def test_lengths_are_clamped_in_any_integer_type(implementation, length, valid):
 def test_wide_integers_do_not_wrap_around_in_any_container(container):
     x, wide = jnp.ones((2, 2, 1)), np.int64([2**32 + 1, 2**31])
     assert jax_ext.linear_scan(0, x, seq_lengths=container(wide)).sum() == 4
-    assert jax_ext.segment_ids_from_offsets(container(np.int64([0, 2**32])), 1) == 0
+    with pytest.raises(ValueError, match="offsets must fit in int32"):
+        jax_ext.segment_ids_from_offsets(container(np.int64([0, 2**32])), 1)
     with pytest.raises(ValueError, match="segment_ids must fit in int32"):
         jax_ext.linear_scan(0, x, segment_ids=container(np.stack([wide, wide])))
 

@@ -17,6 +17,7 @@ from problems import (
     cells_and,
     problem,
     resets,
+    with_bare_carry,
 )
 
 pytestmark = pytest.mark.parametrize("reverse", [False, True])
@@ -34,7 +35,7 @@ def call(case, operands, implementation, steps=slice(None), **options):
 
 def assert_same_results_and_gradients(case, *functions):
     def run(function):
-        results, pull_back = jax.vjp(function, case.operands)
+        results, pull_back = jax.vjp(lambda x: with_bare_carry(function(x)), case.operands)
         return results, pull_back((case.cotangents["carry"], case.cotangents["output"]))
 
     assert_trees_close(*(jax.jit(run, static_argnums=0)(function) for function in functions))
@@ -101,8 +102,9 @@ def test_padding(implementation, cell, mask, reverse):
 
 @pytest.mark.pairwise
 @pytest.mark.parametrize("cuts", [(0, 5, 5, 6, 12), tuple(range(13))])
-def test_chunking(implementation, cell, reverse, cuts):
-    uses, order = ("bias", "initial_carry"), -1 if reverse else 1
+@pytest.mark.parametrize("uses", [("bias", "initial_carry"), ()], ids=["fed", "from nothing"])
+def test_chunking(implementation, cell, reverse, cuts, uses):
+    order = -1 if reverse else 1
     mask = "bool" if cell in MASKED_CELLS else None
     case = problem(
         cell, (4,), 12, 3, uses=uses, mask=mask, segment_ids=CHUNKED_IDS, reverse=reverse

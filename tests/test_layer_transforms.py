@@ -1,12 +1,14 @@
 """Every layer under Flax's transforms and wrappers, on a mesh, from Linen and in a checkpoint."""
 
+import inspect
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from flax import linen, nnx
+from flax import errors, linen, nnx
 from jax import P
 
 import jax_ext
@@ -121,6 +123,8 @@ def test_from_linen(name):
         first, same, other = (Model().apply(variables, X, rngs={"dropout": key}) for key in keys)
         np.testing.assert_array_equal(first, same)
         assert np.any(first != other)
+        with pytest.raises(errors.InvalidRngError, match='needs PRNG for "dropout"'):
+            Model().apply(variables, X)
 
 
 @every_layer
@@ -207,3 +211,113 @@ def test_a_dtype_that_is_no_float_is_refused(name):
     for dtype in (jnp.int32, "text"):
         with pytest.raises(TypeError, match=r"dtype must be float32.*got"):
             getattr(layers, name)(*arguments, **options, dtype=dtype, rngs=nnx.Rngs(0))
+
+
+NOISY = {
+    "zoneout": lambda rngs: layers.IndRNN(4, 6, zoneout=0.3, rngs=rngs),
+    "zoneout in a stack": lambda rngs: layers.QRNN(4, 6, zoneout=0.3, rngs=rngs),
+    "dropout": lambda rngs: layers.QRNN(4, 6, num_layers=2, dropout=0.3, rngs=rngs),
+    "both directions": lambda rngs: layers.Bidirectional(build("QRNNLayer"), build("IndRNN")),
+}
+SOURCES = {
+    "dropout stream": lambda key: nnx.Rngs(dropout=key),
+    "default stream": nnx.Rngs,
+    "one stream": lambda key: nnx.Rngs(dropout=key).dropout,
+    "key": lambda key: key,
+}
+
+
+@pytest.mark.pairwise
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("noisy", NOISY)
+def test_a_calls_key_decides_the_masks(noisy, source):
+    graph, state = nnx.split(NOISY[noisy](nnx.Rngs(0)))
+    run = jax.jit(lambda state, key: nnx.merge(graph, state)(X, rngs=SOURCES[source](key)))
+    first, same, other = (run(state, jax.random.key(seed)) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first, same)
+    assert np.any(first != other)
+
+
+def test_one_key_gives_each_direction_its_own_masks():
+    layer = layers.IndRNNRecurrence(64, zoneout=0.5, rngs=nnx.Rngs(0))
+    y = layers.Bidirectional(layer, layer)(jnp.ones((1, 64)), rngs=jax.random.key(0))
+    assert np.any(y[:, :64] != y[:, 64:])
+
+
+@pytest.mark.parametrize("noisy", NOISY)
+def test_the_carry_stream_draws_no_masks(noisy):
+    expected = NOISY[noisy](nnx.Rngs(0))(X)
+    for rngs in (nnx.Rngs(carry=1), nnx.Rngs(carry=1).carry):
+        np.testing.assert_array_equal(NOISY[noisy](nnx.Rngs(0))(X, rngs=rngs), expected)
+    with pytest.raises(ValueError, match=r"a dropout or a default stream, got \['zoneout'\]"):
+        NOISY[noisy](nnx.Rngs(0))(X, rngs=nnx.Rngs(zoneout=1))
+    with pytest.raises(TypeError, match=r"rngs must be an nnx\.Rngs, .* got 0"):
+        NOISY[noisy](nnx.Rngs(0))(X, rngs=0)
+
+
+def test_linen_needs_a_key_for_dropout_alone_too():
+    layer = nnx.bridge.to_linen(layers.QRNN, 4, 6, num_layers=2, dropout=0.3)
+    variables = layer.init({"params": jax.random.key(0), "dropout": jax.random.key(1)}, X)
+    with pytest.raises(errors.InvalidRngError, match='needs PRNG for "dropout"'):
+        layer.apply(variables, X)
+
+
+@pytest.mark.parametrize("name", ["IndRNN", "QRNNLayer", "QRNN"])
+def test_view_info_describes_zoneout(name):
+    assert "zoneout uses its mean" in nnx.view_info(build(name))
+
+
+def initializers_of(name):
+    kinds = getattr(layers, "QRNNLayer" if name == "QRNN" else name).__mro__
+    keywords = {key for kind in kinds for key in inspect.signature(kind.__init__).parameters}
+    return sorted(key for key in keywords if key.endswith("_init"))
+
+
+@every_layer
+def test_initializers_may_carry_a_partitioning(name):
+    arguments, options = LAYERS[name]
+    half = nnx.initializers.constant(0.5)
+
+    def made(initializer):
+        given = dict.fromkeys(initializers_of(name), initializer)
+        return getattr(layers, name)(*arguments, **options, **given, rngs=nnx.Rngs(0))
+
+    expected = made(half)(X)
+    with jax.set_mesh(cpu_mesh("Auto", p=1)):
+        layer = made(nnx.with_partitioning(half, ("p",)))
+        specs = nnx.get_partition_spec(nnx.state(layer, nnx.Param))
+        assert set(jax.tree.leaves(specs)) == {P("p")}
+        assert_trees_close(layer(X), expected)
+
+
+@every_layer
+def test_bad_sources_of_initial_values_are_named(name):
+    arguments, options = LAYERS[name]
+    with pytest.raises(TypeError, match=r"rngs must be an nnx\.Rngs, .* got 0"):
+        getattr(layers, name)(*arguments, **options, rngs=0)
+    for keyword in initializers_of(name):
+        with pytest.raises(TypeError, match=f"{keyword} must be a function .* got 0.0"):
+            getattr(layers, name)(*arguments, **options, **{keyword: 0.0}, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_layer_that_is_taken_for_a_cell_says_so(name):
+    with pytest.raises(
+        TypeError, match=r"input_shape must be a shape, such as \(batch, 4\), got 2"
+    ):
+        build(name).initialize_carry(2)
+    with pytest.raises(TypeError, match=f"{name} is a whole recurrent layer"):
+        nnx.RNN(build(name))(X)
+
+
+@pytest.mark.parametrize("name", [*RECURRENT, "one tap"])
+def test_orbax_restores_a_carry(name, tmp_path):
+    layer = layers.CausalConv(4, 1, rngs=nnx.Rngs(0)) if name == "one tap" else build(name)
+    layer.eval()
+    carry, _ = layer(X[:, :3], return_carry=True)
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "carry", {"carry": carry, "step": 3})
+        checkpointer.wait_until_finished()
+        empty = {"carry": layer.initialize_carry((2, 4)), "step": 0}
+        restored = checkpointer.restore(tmp_path / "carry", empty)["carry"]
+    assert_close(layer(X[:, 3:], initial_carry=restored), layer(X)[:, 3:], 1e-5)

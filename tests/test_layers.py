@@ -211,3 +211,28 @@ def test_a_zoneout_rate_that_is_set_later_is_not_ignored():
     layer.zoneout.rate = 0.5
     with pytest.raises(ValueError, match="built with zoneout=0"):
         layer(jnp.ones((5, 3)))
+
+
+def running_sum(**options):
+    return IndRNNRecurrence(1, recurrent_init=nnx.initializers.ones, rngs=nnx.Rngs(0), **options)
+
+
+def test_a_wrapper_takes_its_layers_layout():
+    x = np.float32([[1, 10], [2, 20], [4, 40]])[..., None]
+    rows, steps = running_sum(), running_sum(time_major=True)
+    for y in (
+        Bidirectional(steps, steps)(x),
+        Bidirectional(steps, rows, time_major=True)(x),
+        Bidirectional(rows, steps)(x, time_major=True),
+    ):
+        assert y[:, 0].tolist() == [[1, 7], [3, 6], [7, 4]]
+    with pytest.raises(ValueError, match="time_major=True, but backward_rnn has time_major=False"):
+        Bidirectional(steps, rows)(x)
+
+
+@pytest.mark.usefixtures("standard_promotion")
+def test_a_wrapper_makes_the_carry_of_flaxs_rnn_too():
+    both = Bidirectional(indrnn_layer(), nnx.RNN(nnx.LSTMCell(4, 2, rngs=nnx.Rngs(0))))
+    assert_close(both(X, initial_carry=both.initialize_carry((3, 4))), both(X), 1e-6)
+    with pytest.raises(TypeError, match="a function cannot make a carry"):
+        Bidirectional(indrnn_layer(), lambda x: x).initialize_carry((3, 4))

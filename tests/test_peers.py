@@ -12,7 +12,7 @@ import pytest
 from flax import nnx
 
 from jax_ext.nnx import RGLRU, SRU
-from problems import assert_trees_close
+from problems import assert_trees_close, with_bare_carry
 
 pytestmark = pytest.mark.usefixtures("standard_promotion")
 
@@ -52,7 +52,7 @@ def test_recurrentgemmas_rg_lru(implementation):
         }
         starts = positions == 0
         options = {"segment_ids": starts.cumsum(-1), "reset_carry": starts[:, 0]}
-        return filled(ours, parameters)(x, initial_carry=start, **options)
+        return with_bare_carry(filled(ours, parameters)(x, initial_carry=start, **options))
 
     assert_trees_close(with_gradients(run_ours, weights, X), with_gradients(run_theirs, weights, X))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jax_ext
-from mixtures import NAMES, Mixture, mixture
+from mixtures import NAMES, Mixture, exactly, mixture
 from problems import REAL_DTYPES, assert_close, slopes_of
 
 NARROW = 2 / 124
@@ -194,6 +194,65 @@ def test_saturated_gradients_add_up_over_many_calls(implementation):
         return jax.lax.map(lambda x: op(x, weight, [1, 0], [0.05])[0], jnp.ones((999, 1))).sum()
 
     assert np.isfinite(jax.grad(loss)(jnp.array([[-200.0, 0]]))).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("float16", 1e3), ("bfloat16", 1e37), ("float32", 1e37)]
+)
+def test_only_a_vanishing_weights_overflow_is_hidden(implementation, dtype, scale):
+    def loss(weight):
+        op = functools.partial(jax_ext.gmm_potential, implementation=implementation)
+        return scale * op(jnp.zeros((100, 1)), weight, np.zeros(4), [1])[0].sum()
+
+    gradient = np.float64(jax.grad(loss)(jnp.array([[0.2, 0.5, 0.3, 0]], dtype)))[0]
+    assert gradient[:3].tolist() == [-np.inf] * 3
+    assert -np.inf < gradient[3] <= -4096
+
+
+def test_a_float16_score_is_right_where_the_slope_overflows(implementation):
+    def loss(x):
+        f, _ = jax_ext.gmm_potential(x, [[1]], [0], [2.0**-9], implementation=implementation)
+        return (f / 1024).sum()
+
+    assert jax.grad(loss)(jnp.array([0.5], "float16")) == 128
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize("d_f_prime", [0, 1])
+@pytest.mark.parametrize("per_component", [False, True])
+def test_extreme_scales_give_right_results_or_none_that_are_finite(
+    implementation, per_component, d_f_prime
+):
+    rng, size = np.random.default_rng(0), (300, 3)
+
+    def scales(share, *shape):
+        return np.where(rng.random(shape) < share, 10 ** rng.uniform(-30, 30, shape), 1)
+
+    unit = scales(0.5, 300, 1)
+    mu = np.float32(unit * rng.normal(size=size))
+    x = rng.normal(size=300) * np.where(rng.random(300) < 0.6, unit[:, 0], scales(1, 300))
+    sigma = 10 ** rng.uniform(-36, 3, (300, 1))
+    case = mixture(
+        (300,),
+        3,
+        x=np.where(rng.random(300) < 0.25, mu[:, 0], x),
+        weight=rng.uniform(0.1, 1, size) * (rng.random(size) > [0.2, 0.1, 0]),
+        mu=mu,
+        sigma=sigma * rng.uniform(0.5, 2, size) if per_component else sigma[:, 0],
+    )
+    case.cotangents[0][...], case.cotangents[1][...] = 1, d_f_prime
+    results = case.run(implementation)
+    results["d_weight"] = np.where(case.operands["weight"] == 0, np.nan, results["d_weight"])
+    for channel in range(300):
+        for name, expected in exactly(case, channel).items():
+            actual = np.atleast_1d(results[name][channel])
+            finite = np.isfinite(actual)
+            largest = min(np.abs(expected[finite]).max(initial=0), 1e38)
+            errors = np.abs(actual[finite] - expected[finite])
+            # Beside a neighbour that has overflowed, a small gradient counts for nothing.
+            allowed = 1e-3 * largest + 1e-30 if finite.all() else 1e35
+            assert (errors <= allowed).all(), (channel, name, actual, expected)
+    assert np.isfinite(results["f_prime"]).mean() > 0.3
 
 
 def test_a_gradient_near_the_top_of_the_range_is_exact(implementation):

@@ -147,3 +147,19 @@ def test_a_new_layer_is_a_density(components):
 def test_the_layers_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_score_for_each_example_takes_the_memory_of_one_call():
+    def memory(score):
+        def loss(weight, x):
+            def energy(x):
+                return jax_ext.gmm_potential(x, weight, np.zeros(125), np.ones(48))[0].sum()
+
+            return (score(energy)(x) ** 2).sum()
+
+        compiled = (
+            jax.jit(jax.grad(loss)).lower(jnp.ones((48, 125)), jnp.ones((1000, 48))).compile()
+        )
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert memory(lambda energy: jax.vmap(jax.grad(energy))) < 1.1 * memory(jax.grad)

@@ -33,7 +33,8 @@ def loop(layer, ids, carry, reset, reverse):
     outputs, finals = np.zeros((4, 12, 5)), []
     for row in range(4):
         nothing = np.zeros(5), [np.zeros(3)] * (layer.window - 1)
-        c, earlier = nothing if reset[row] else (carry[0][row], list(carry[1][row]))
+        start = carry[0][row], [] if carry[1] is None else list(carry[1][row])
+        c, earlier = nothing if reset[row] else start
         started, last_id = False, -1
         for t in range(12)[:: -1 if reverse else 1]:
             if ids[row, t] >= 0:
@@ -47,7 +48,8 @@ def loop(layer, ids, carry, reset, reverse):
                 earlier, started = [*earlier, X[row, t]][1:], True
             last_id = ids[row, t]
         finals.append((c, np.reshape(earlier, (-1, 3))))
-    return tuple(map(np.stack, zip(*finals, strict=True))), outputs
+    c, previous = map(np.stack, zip(*finals, strict=True))
+    return (c, previous if layer.window > 1 else None), outputs
 
 
 @pytest.mark.pairwise
@@ -201,3 +203,34 @@ def test_zoneout_never_lifts_a_gate_past_1():
 def test_bad_arguments(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.usefixtures("standard_promotion")
+def test_equal_steps_in_bfloat16_give_each_gate_its_gradient(implementation):
+    x = jnp.broadcast_to(jax.random.normal(jax.random.key(0), (32,)), (2048, 32))
+
+    def by_gate(**options):
+        layer = QRNNLayer(32, 32, rngs=nnx.Rngs(0), **options)
+        gradients = nnx.grad(lambda layer: layer(x).astype("float32").sum())(layer)
+        return np.split(gradients["projection"]["kernel"][...], 3, -1)
+
+    assert_trees_close(by_gate(dtype=jnp.bfloat16, implementation=implementation), by_gate(), 3e-2)
+
+
+def test_a_stacks_implementation_can_be_set_later():
+    stack = make(QRNN, num_layers=2, bidirectional=True)
+    for implementation, calls in (("xla", False), (None, True)):
+        stack.implementation = implementation
+        program = jax.jit(lambda stack: stack(X)).lower(stack).as_text()
+        assert ("custom_call @jax_ext" in program) == calls
+    with pytest.raises(ValueError, match="implementation must be one of"):
+        stack.implementation = "gpu"
+
+
+@pytest.mark.parametrize("flag", ["time_major", "reverse"])
+def test_a_stack_does_not_overrule_a_layer_in_silence(flag):
+    stack = make(QRNN)
+    stack.layers[0] = make(**{flag: True})
+    with pytest.raises(ValueError, match=f"a layer of this QRNN has {flag}=True"):
+        stack(X)
+    np.testing.assert_array_equal(stack(X, **{flag: True}), stack.layers[0](X))

@@ -18,6 +18,7 @@ from subjects import (
     OUR_TARGETS,
     Subject,
     cpu_mesh,
+    floats_of,
     forward_shapes,
     our_calls,
     specs_of,
@@ -219,3 +220,50 @@ def test_a_mesh_of_any_shape_is_read_off_its_tiles(sizes, spec):
     tiles = np.reshape(hlo.tile_assignment_devices(), (*hlo.tile_assignment_dimensions()[:3], -1))
     grid = DeviceGrid((GridAxis(tiles.size),)).fitted_to(tiles, range(3))
     assert grid.sharding(range(3))._to_xla_hlo_sharding(3) == hlo
+
+
+@pytest.mark.parametrize("mode", ["jit", "shard_map"])
+@pytest.mark.parametrize("name", ["relu", "constant", "sru", "rg_lru", "causal", "potential"])
+def test_a_parameter_whose_gradient_is_summed_later_is_summed_once(name, mode):
+    subject = Subject(name)
+    arrays, cuts = subject.draw(b=4), {"b": "p"}
+    shared = [name for name in floats_of(arrays) if "b" not in subject.axes[name]]
+    later = {name: P(reduced={"p"}) for name in shared}
+    specs = specs_of(subject.axes, **cuts)
+
+    def op(arrays):
+        arrays = arrays | {name: jax.reshard(arrays[name], later[name]) for name in shared}
+        if mode == "jit":
+            return subject(arrays)
+        return jax.shard_map(subject, out_specs=specs_of(subject.result_axes, **cuts))(arrays)
+
+    expected = subject.expected(arrays)
+    with jax.set_mesh(cpu_mesh("Explicit", p=4)):
+        assert_trees_close(jax.jit(with_gradients(op))(jax.device_put(arrays, specs)), expected)
+
+
+def test_an_operand_that_has_yet_to_be_summed():
+    def op(rows):
+        u = jnp.einsum("bd,bd->d", rows, rows, out_sharding=P(unreduced={"p"}))
+        return jax_ext.indrnn(jnp.ones((2, 2)), u)
+
+    with jax.set_mesh(cpu_mesh("Explicit", p=4)):
+        assert jax.jit(op)(jnp.ones((4, 2), out_sharding=P("p"))).tolist() == [[1, 1], [5, 5]]
+
+
+@pytest.mark.parametrize("mode", ["Auto", "Explicit", "shard_map"])
+def test_rg_lrus_carry_is_sharded_like_the_rows(mode):
+    x = np.random.default_rng(0).normal(size=(4, 2, 3, 2)).astype("f4")
+    start = jax_ext.RGLRUCarry(x[:, 0, 0], np.array([True, False, False, True]))
+
+    def stream(carry, chunks):
+        def step(carry, x):
+            options = {"initial_carry": carry, "return_carry": True}
+            return jax_ext.rg_lru(x, jnp.tile(x, 2), np.zeros(2, "f4"), **options)
+
+        return jax.lax.scan(step, carry, chunks.swapaxes(0, 1))[0]
+
+    expected = stream(start, x)
+    with jax.set_mesh(cpu_mesh("Auto" if mode == "Auto" else "Explicit", p=4)):
+        run = jax.shard_map(stream, out_specs=P("p")) if mode == "shard_map" else stream
+        assert_trees_close(jax.jit(run)(*jax.device_put((start, x), P("p"))), expected)

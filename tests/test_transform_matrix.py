@@ -184,3 +184,61 @@ def test_an_exported_call_can_be_differentiated(subject):
     loaded = jax.export.deserialize(exported.serialize(vjp_order=1))
     for name, gradient in jax.jit(with_gradients(loaded.call))(arrays)[1].items():
         assert_close(gradient, subject.expected(arrays)[1][name], 1e-5, name)
+
+
+@pytest.mark.pairwise
+def test_a_pull_back_transposes_to_the_forward_derivative(subject, implementation):
+    arrays = subject.draw()
+    if "zoneout_mask" in arrays:
+        arrays["zoneout_mask"] = np.float32(arrays["zoneout_mask"] * 0.9)
+    moving, op = floats_of(arrays), Subject(subject.name, implementation)
+    tangents = jax.tree.map(np.cos, moving)
+
+    @jax.jit
+    def transposed(moving):
+        results, pull_back = jax.vjp(lambda moved: op(arrays | moved), moving)
+        return jax.linear_transpose(pull_back, results)((tangents,))[0]
+
+    plain = Subject(subject.name, "xla")
+    forward = jax.jit(lambda x: jax.jvp(lambda moved: plain(arrays | moved), [x], [tangents])[1])
+    assert_trees_close(transposed(moving), forward(moving))
+
+
+@pytest.mark.parametrize("donates", [False, True])
+@pytest.mark.parametrize("looped", [False, True])
+def test_results_may_replace_their_operands_in_a_stack(subject, donates, looped):
+    """As in a stacked decoding cache. XLA would like to give the two the same memory."""
+    members = [subject.draw(b=8, t=4, d=128, seed=seed) for seed in range(3)]
+    # Each result replaces the operands that have its shape.
+    replaced = {
+        name: subject.result_axes.index(axes)
+        for name, axes in subject.axes.items()
+        if name in floats_of(members[0]) and axes in subject.result_axes
+    }
+
+    def update(index, stacked):
+        results = subject({name: x[index] for name, x in stacked.items()})
+        return stacked | {k: stacked[k].at[index].set(results[n]) for k, n in replaced.items()}
+
+    def run(stacked):
+        if looped:
+            return lax.fori_loop(0, 3, update, stacked)
+        return update(2, update(1, update(0, stacked)))
+
+    actual = jax.jit(run, donate_argnums=[0] * donates)(jax.device_put(stack(members)))
+    expected = stack(list(map(jax.jit(subject), members)))
+    for name, index in replaced.items():
+        assert_close(actual[name], expected[index], 1e-6, name)
+
+
+def test_gradients_may_replace_their_cotangents_in_a_stack(subject):
+    arrays = subject.draw(b=8, t=4, d=128)
+    name = next(k for k in floats_of(arrays) if subject.axes[k] in ("btd", "bd"))
+    index = subject.result_axes.index(subject.axes[name])
+
+    def gradient(cotangent):
+        return jax.vjp(lambda x: subject(arrays | {name: x})[index], arrays[name])[1](cotangent)[0]
+
+    cotangents = np.stack([np.cos(n + arrays[name]) for n in range(3)])
+    run = jax.jit(lambda x: x.at[1].set(gradient(x[1])), donate_argnums=0)
+    assert_close(run(jnp.array(cotangents))[1], jax.jit(gradient)(cotangents[1]), 1e-6)

@@ -11,7 +11,7 @@ import pytest
 
 import jax_ext
 from problems import EVERYTHING, MASKED_CELLS, assert_close, assert_trees_close, problem
-from subjects import stack
+from subjects import Subject, floats_of, our_calls, stack
 
 pytestmark = pytest.mark.transforms
 
@@ -198,7 +198,7 @@ def test_platforms_without_kernels(implementation):
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):
-    """One array of states and the inputs that it reads, with under 5% of an array as scratch."""
+    """Exact states and the inputs that it reads, with under 5% of an array as scratch."""
     case = problem(cell, (), 2, 64, dtype=dtype)
     types = {
         name: jax.ShapeDtypeStruct((8192, x.shape[-1]) if x.ndim == 2 else x.shape, x.dtype)
@@ -210,8 +210,86 @@ def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):
         return jax.vjp(lambda operands: case.op(**operands, **case.options), operands)
 
     kept = jax.tree.leaves(jax.eval_shape(run, types)[1])
-    assert sum(x.size * x.dtype.itemsize for x in kept) // size == saved
+    assert sum(x.size * x.dtype.itemsize for x in kept) // size == saved + (dtype == "bfloat16")
     (scratch,) = re.findall(
         r"custom_call.*tensor<(\d+)xf32>\)$", jax.jit(run).lower(types).as_text(), re.M
     )
     assert 4 * int(scratch) < 0.05 * size
+
+
+def test_a_transposed_pull_back_is_the_derivative(implementation):
+    b = jnp.ones((3, 1))
+    op = functools.partial(jax_ext.linear_scan, 0.5, implementation=implementation)
+    assert jax.linear_transpose(jax.vjp(op, b)[1], b)((b,))[0][:, 0].tolist() == [1, 1.5, 1.75]
+    assert jax.linear_transpose(op, b)(b)[0][:, 0].tolist() == [1.75, 1.5, 1]
+
+
+def test_a_solver_can_transpose_a_pull_back():
+    b = jnp.float32([[1], [2], [4]])
+    pull_back = jax.vjp(functools.partial(jax_ext.linear_scan, 0.5), b)[1]
+
+    def solution(b):
+        return jax.scipy.sparse.linalg.gmres(lambda y: pull_back(y)[0], b, tol=1e-7)[0]
+
+    assert_close(solution(b), [[0], [0], [4]], 1e-5)
+    assert_close(jax.grad(lambda b: solution(b).sum())(b), [[1], [0.5], [0.5]], 1e-5)
+
+
+def test_an_op_that_is_not_linear_has_no_transpose(implementation):
+    x = jnp.ones((3, 1))
+    op = functools.partial(jax_ext.min_gru, implementation=implementation)
+    with pytest.raises((NotImplementedError, AssertionError)):
+        jax.linear_transpose(op, jnp.ones((3, 2)))(x)
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: f], ids=["jit", "eager"])
+@pytest.mark.parametrize("differentiated", [False, True])
+def test_debugging_flags_report_an_overflow(wrap, differentiated):
+    def total(u):
+        return jax_ext.indrnn(jnp.ones((400, 1)), u).sum()
+
+    run = wrap(jax.grad(total) if differentiated else total)
+    with jax.debug_infs(True), jax.debug_nans(True):
+        assert jnp.isfinite(run(jnp.array([0.5]))).all()
+        with pytest.raises(FloatingPointError, match="inf"):
+            wrap(jax.grad(total) if differentiated else total)(jnp.array([1.5]))
+
+
+def test_debug_nans_reports_a_nan_and_nothing_else(subject):
+    arrays = jax.device_put(subject.draw(t=5))
+    name = next(iter(floats_of(arrays)))
+    spoilt = arrays | {name: arrays[name] * np.nan}
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        subject(spoilt)
+    with jax.debug_nans(True), jax.debug_infs(True):
+        assert np.isfinite(
+            jax.grad(lambda x: subject(arrays | {name: x})[-1].sum())(arrays[name])
+        ).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"), [("relu", "u"), ("causal", "w"), ("potential", "mu")]
+)
+def test_members_that_share_a_parameter_have_one_gradient_of_it(name, parameter):
+    subject = Subject(name)
+    arrays = subject.draw()
+    xs = np.stack([subject.draw(seed=seed)["x"] for seed in range(11)])
+
+    def loss(value):
+        return jax.vmap(lambda x: subject(arrays | {parameter: value, "x": x})[-1])(xs).sum()
+
+    compiled = jax.jit(jax.grad(loss)).lower(arrays[parameter]).compile()
+    results = dict(our_calls(compiled))["backward"]
+    assert all(shape[0] == 1 for shape in results[:-1] if shape != xs.shape)
+    members = (
+        jax.grad(lambda v, x=x: subject(arrays | {parameter: v, "x": x})[-1].sum()) for x in xs
+    )
+    assert_close(compiled(arrays[parameter]), sum(d(arrays[parameter]) for d in members), 1e-5)
+
+
+def test_an_unused_gradient_of_the_mask_costs_no_loop():
+    def loss(x, mask):
+        return jax_ext.indrnn(x, jnp.ones(2), zoneout_mask=mask, grad_clip=1.0).sum()
+
+    compiled = jax.jit(jax.grad(loss)).lower(jnp.ones((9, 2)), 0.5).compile()
+    assert " while(" not in compiled.as_text()

@@ -35,8 +35,8 @@ def program(x: Array, flag: bool, layer: QRNN, both: Bidirectional) -> None:
 # An ignore that hides nothing is an error too.
 FOR_EACH_OP = """
     assert_type(jax_ext.{0}({1}, reverse=True), Array)
-    assert_type(jax_ext.{0}({1}, return_carry=True, seq_lengths=x), tuple[Array, Array])
-    assert_type(jax_ext.{0}({1}, return_carry=flag), Array | tuple[Array, Array])
+    assert_type(jax_ext.{0}({1}, return_carry=True, seq_lengths=x), tuple[{2}, Array])
+    assert_type(jax_ext.{0}({1}, return_carry=flag), Array | tuple[{2}, Array])
     jax_ext.{0}({1}, implementation="cuda")  # type: ignore[call-overload]
     jax_ext.{0}({1}, lengths=x)  # type: ignore[call-overload]
 """
@@ -47,7 +47,9 @@ def test_return_carry_decides_the_inferred_result(monkeypatch, tmp_path):
     mypy = pytest.importorskip("mypy.api")
     monkeypatch.chdir(ROOT)
     program = tmp_path / "program.py"
-    program.write_text(PRELUDE + "".join(FOR_EACH_OP.format(*op) for op in OPS.items()))
+    carries = dict.fromkeys(OPS, "Array") | {"rg_lru": "jax_ext.RGLRUCarry"}
+    checks = (FOR_EACH_OP.format(op, OPS[op], carries[op]) for op in OPS)
+    program.write_text(PRELUDE + "".join(checks))
     report, errors, status = mypy.run([str(program)])
     assert status == 0, report + errors
 

@@ -32,6 +32,9 @@ def test_the_oracle_agrees_with_finite_differences(cell, mask):
 
     for name, operand in case.operands.items():
         assert_close(gradients[f"d_{name}"], slopes_of(loss, operand), 1e-7, name)
+    if mask:
+        slopes = slopes_of(loss, case.options["zoneout_mask"])
+        assert_close(gradients["d_zoneout_mask"], slopes, 1e-7)
 
 
 @pytest.mark.pairwise
@@ -202,10 +205,37 @@ def test_gradient_clipping_acts_on_finished_gradients(implementation, activation
         assert_close(results[name], clipped, 1e-5, name)
 
 
-@pytest.mark.parametrize("grad_clip", [None, 1.0])
-def test_the_mask_gets_no_gradient(implementation, grad_clip):
-    def loss(mask):
-        options = {"zoneout_mask": mask, "grad_clip": grad_clip, "implementation": implementation}
-        return jax_ext.indrnn(jnp.ones((4, 2)), jnp.ones(2), **options).sum()
+@pytest.mark.parametrize(("grad_clip", "expected"), [(None, 1.864258), (0.01, 5 * 0.01 / 4)])
+def test_a_learned_mask_learns(implementation, grad_clip, expected):
+    def loss(w):
+        x, options = jnp.ones((5, 1)), {"grad_clip": grad_clip, "implementation": implementation}
+        return jax_ext.indrnn(x, [0.5], zoneout_mask=jax.nn.sigmoid(w * x), **options).sum()
 
-    np.testing.assert_array_equal(jax.grad(loss)(jnp.full((4, 2), 0.5)), 0)
+    assert jax.grad(loss)(0.0) == pytest.approx(expected, rel=1e-5)
+
+
+def steady(cell, **options):
+    """40,000 equal steps, with gates near 1 that involve no rounding of their own."""
+    case = problem(cell, (), 40_000, 3, **options)
+    for name, operand in case.operands.items():
+        operand[...] = {"a": 0.9999, "u": 0.9999, "b": 0.1, "x": 0.1, "f": 2.0**-13}[name]
+    case.cotangents["output"][...], case.cotangents["carry"][...] = 0.1, 0
+    return case
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        *((cell, {}) for cell in ("constant", "linear", "relu")),
+        ("constant", {"dtype": "complex64"}),
+        ("linear", {"dtype": "complex64"}),
+        ("relu", {"mask": "bool"}),
+    ],
+)
+def test_a_steady_inputs_rounding_does_not_add_up(cell, options):
+    steady(cell, **options).check("kernel")
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+def test_the_cpu_rounds_a_blend_once_too():
+    steady("forget").check("kernel")

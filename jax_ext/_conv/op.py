@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ext._checks import Implementation
-from jax_ext._conv.spec import ConvPass
+from jax_ext._conv.spec import ConvPass, saves_slopes
 from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._last_steps import last_steps
 from jax_ext._pass import derivative
@@ -33,23 +33,23 @@ def convolve(
     return_carry: bool = False,
     implementation: Implementation,
 ) -> Array | tuple[Array, Array]:
+    data, state = data_dtype(x), state_dtype(x, w, bias, sequences.initial_carry)
     spec = ConvPass(
         taps=w.shape[0],
         silu=silu,
         newest_first=newest_first,
         time_axis=sequences.time_axis,
         reverse=sequences.reverse,
-        data_dtype=data_dtype(x),
-        state_dtype=state_dtype(x, w, bias, sequences.initial_carry),
+        data_dtype=state if saves_slopes(w.shape[0], silu) else data,  # Slopes must not be rounded.
+        state_dtype=state,
         results=("output",),
         implementation=implementation,
     )
 
     def op(x: Array, w: Array, bias: Array | None, sequences: Sequences) -> Any:
-        x = x.astype(spec.data_dtype)
-        operands = {"x": x} | _parameters(spec, w, bias, x.ndim) | _options(spec, sequences)
-        output = derivative.run(spec, operands)["output"]
-        return (last_steps(x, sequences), output) if return_carry else output
+        operands = {"x": x.astype(spec.data_dtype)} | _parameters(spec, w, bias, x.ndim)
+        output = derivative.run(spec, operands | _options(spec, sequences))["output"].astype(data)
+        return (last_steps(x.astype(data), sequences), output) if return_carry else output
 
     return sharded_like(x, sequences.result_axes(return_carry), op, x, w, bias, sequences)
 

@@ -18,7 +18,10 @@ from jax_ext._pass.time_shards import TimeShards
 MAX_TAPS = 1024
 MAX_RECOMPUTED_TAPS = 32
 
-_PARAM_GRADIENTS = ("d_w", "d_bias")
+
+def saves_slopes(taps: int, silu: bool) -> bool:
+    """Whether the forward pass keeps SiLU's slopes, which take the data's dtype."""
+    return silu and taps > MAX_RECOMPUTED_TAPS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,10 @@ class ConvPass(SequencePass):
         return ("x", "d_output", "slopes")
 
     @property
+    def params(self) -> Names:
+        return ("w", "bias")
+
+    @property
     def attributes(self) -> dict[str, Any]:
         activation = "silu" if self.silu else "identity"
         return super().attributes | {"activation": activation, "newest_first": self.newest_first}
@@ -45,7 +52,7 @@ class ConvPass(SequencePass):
         return self._with_steps(lax.broadcast_shapes(*rows), steps)
 
     def axes_of(self, name: str, rank: int) -> set[int]:
-        if name in _PARAM_GRADIENTS:
+        if self.is_param_gradient(name):
             return {*self.group_axes, rank - 1}
         has_slots = name in ("w", "initial_carry", "d_initial_carry")
         return set(range(rank)) - ({self.time_axis} if has_slots else set())
@@ -56,14 +63,14 @@ class ConvPass(SequencePass):
         return self._with_steps(shape, slots[result]) if result in slots else shape
 
     def result_dtype(self, result: str) -> np.dtype:
-        return self.state_dtype if result in _PARAM_GRADIENTS else self.data_dtype
+        return self.state_dtype if self.is_param_gradient(result) else self.data_dtype
 
     def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for what a GPU makes of the flags, and for shares of the parameter gradients."""
         steps = output_shape[self.time_axis]
         padded = self._with_steps(output_shape, steps + self.taps + 30)
         reaches = math.prod(padded[:-1]) if "flags" in operands else 0
-        if not any(name in _PARAM_GRADIENTS for name in self.results):
+        if not any(map(self.is_param_gradient, self.results)):
             return reaches
         # Under 5% of the output or else 1 MB, and never more than a share for each step.
         size, value_bytes = math.prod(output_shape), self.state_dtype.itemsize
@@ -78,7 +85,7 @@ class ConvPass(SequencePass):
 
     @property
     def saved_results(self) -> Names:
-        return ("slopes",) if self.silu and self.taps > MAX_RECOMPUTED_TAPS else ()
+        return ("slopes",) if saves_slopes(self.taps, self.silu) else ()
 
     def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
         return operands | {name: results[name] for name in self.saved_results}

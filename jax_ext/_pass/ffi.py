@@ -22,4 +22,5 @@ def run(spec: Pass, operands: Arrays) -> Arrays:
         operands=" ".join(operands),
         results=" ".join(results),
     )
-    return dict(zip(spec.results, values, strict=False))
+    # Or XLA may write a result straight into a slice of an array, over an operand in that slice.
+    return jax.lax.optimization_barrier(dict(zip(spec.results, values, strict=False)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,14 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
 
-from jax_ext._checks import Shape
 from jax_ext._pass import partitioner
 from jax_ext._pass.spec import Arrays, Names, Pass, Run, cotangent, flat, tangent
-
-pass_p = Primitive("jax_ext")
-pass_p.multiple_results = True
 
 
 def bind(spec: Pass, operands: Arrays) -> Arrays:
@@ -26,34 +22,30 @@ def bind(spec: Pass, operands: Arrays) -> Arrays:
 
 
 def pull_back(
-    spec: Pass, residuals: Arrays, cotangents: Arrays, wanted: dict[str, Shape]
+    spec: Pass, residuals: Arrays, cotangents: Arrays, wanted: Mapping[str, Any]
 ) -> Arrays:
-    """The gradients of a forward pass's `wanted` operands. Those known to be zero are left out."""
+    """The gradients of a forward pass's operands, of which `wanted` has the names and types.
+
+    Those known to be zero are left out.
+    """
     if not cotangents:
         return {}
     cotangents = {cotangent(name): value for name, value in cotangents.items()}
     spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
-    gradients = spec.known_gradients(residuals, cotangents)
-    gradients = gradients or bind(spec, spec.backward_operands(residuals, cotangents))
-    return {
-        name: _sum_to(gradients[cotangent(name)], shape, spec) for name, shape in wanted.items()
+    gradients = spec.known_gradients(residuals, cotangents) or {
+        name: gradient
+        for part in spec.parts()
+        for name, gradient in bind(part, part.backward_operands(residuals, cotangents)).items()
     }
+    return {name: _sum_to(gradients[cotangent(name)], like, spec) for name, like in wanted.items()}
 
 
-def _sum_to(gradient: Array, shape: Shape, spec: Pass) -> Array:
+def _sum_to(gradient: Array, operand: Any, spec: Pass) -> Array:
     """Sums an operand's gradient over the axes along which the operand broadcasts."""
-    if gradient.shape == shape:
-        return gradient
-    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
-    return gradient.astype(spec.state_dtype).sum(axes, keepdims=True).astype(gradient.dtype)
-
-
-_compiled = jax.jit(functools.partial(flat, bind), static_argnames=("spec", "names"))
-
-
-def _evaluate(*values: Array, spec: Pass, names: Names) -> list[Array]:
-    with jax.disable_jit(False):
-        return _compiled(*values, spec=spec, names=names)
+    axes = tuple(axis for axis, size in enumerate(operand.shape) if size != gradient.shape[axis])
+    if axes:
+        gradient = gradient.astype(spec.state_dtype).sum(axes, keepdims=True)
+    return gradient.astype(operand.dtype)
 
 
 def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[ShapedArray]:
@@ -71,7 +63,12 @@ def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[Sha
 
 
 def _batch(
-    values: Sequence[Array], axes: Sequence[int | None], *, spec: Pass, names: Names
+    primitive: Primitive,
+    values: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    spec: Pass,
+    names: Names,
 ) -> tuple[list[Array], list[int]]:
     """Makes the mapped axis one more batch axis. Unmapped operands broadcast along it for free."""
     mapped = {name: axis for name, axis in zip(names, axes, strict=True) if axis is not None}
@@ -85,8 +82,10 @@ def _batch(
             return jnp.expand_dims(value, new_axis)
         return jnp.moveaxis(value, axis, new_axis)
 
-    spec = spec.with_batch_axis(new_axis)
-    results = pass_p.bind(*map(place, values, axes), spec=spec, names=names)
+    # Parameters that all members share have one gradient, unless the backward pass is mapped too.
+    maps_params = any(name in mapped or tangent(name) in mapped for name in spec.params)
+    spec = spec.with_batch_axis(new_axis, is_group=spec.backward or maps_params)
+    results = primitive.bind(*map(place, values, axes), spec=spec, names=names)
     return results, [new_axis] * len(results)
 
 
@@ -103,13 +102,32 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, spec: Pass, names
 
 
 def _transpose(cotangents: Sequence[Any], *values: Any, spec: Pass, names: Names) -> list[Any]:
-    """From a linearised pass to a backward one."""
-    operands, tangents = _split_tangents(dict(zip(names, values, strict=True)))
-    wanted = {name: x.aval.shape for name, x in tangents.items() if ad.is_undefined_primal(x)}
+    operands = dict(zip(names, values, strict=True))
     given = {n: x for n, x in zip(spec.results, cotangents, strict=True) if type(x) is not ad.Zero}
-    gradients = pull_back(dataclasses.replace(spec, linearised=False), operands, given, wanted)
-    by_tangent = {tangent(name): gradient for name, gradient in gradients.items()}
-    return [by_tangent.get(name) for name in names]
+    rule = _transpose_linearised if spec.linearised else _transpose_in_plain_jax
+    gradients = rule(spec, operands, given)
+    return [gradients.get(name) for name in names]
+
+
+def _transpose_linearised(spec: Pass, values: dict[str, Any], cotangents: Arrays) -> Arrays:
+    """From a linearised pass to a backward one."""
+    operands, tangents = _split_tangents(values)
+    wanted = {name: x.aval for name, x in tangents.items() if ad.is_undefined_primal(x)}
+    gradients = pull_back(dataclasses.replace(spec, linearised=False), operands, cotangents, wanted)
+    return {tangent(name): gradient for name, gradient in gradients.items()}
+
+
+def _transpose_in_plain_jax(spec: Pass, operands: dict[str, Any], cotangents: Arrays) -> Arrays:
+    """For `jax.linear_transpose`. JAX refuses a pass that is not linear in those operands."""
+    if not cotangents:
+        return {}
+    linear = {
+        name: ad.instantiate_zeros(ad.Zero(x.aval))
+        for name, x in operands.items()
+        if ad.is_undefined_primal(x)
+    }
+    used = dataclasses.replace(spec, results=tuple(cotangents))
+    return jax.linear_transpose(lambda x: used.in_plain_jax(operands | x), linear)(cotangents)[0]
 
 
 def _split_tangents(given: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
@@ -133,7 +151,7 @@ def _in_plain_jax(spec: Pass, operands: Arrays) -> Arrays:
 
 def _with_kernels(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
     """A linearised pass that was not transposed is part of a forward-mode higher derivative."""
-    if spec.linearised:
+    if spec.linearised or spec.implementation == "xla":
         return _lowering(_in_plain_jax)(context, *values, spec=spec, names=names)
     return partitioner.lower(context, *values, spec=spec, names=names)
 
@@ -151,11 +169,19 @@ def _lowering(run: Run) -> Any:
     return mlir.lower_fun(functools.partial(flat, run), multiple_results=True)
 
 
-pass_p.def_impl(_evaluate)
-pass_p.def_abstract_eval(_abstract_eval)
-batching.primitive_batchers[pass_p] = _batch
-ad.primitive_jvps[pass_p] = _jvp
-ad.primitive_transposes[pass_p] = _transpose
-mlir.register_lowering(pass_p, _lowering(_without_kernels))
-for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(pass_p, _with_kernels, platform=_platform)
+def new_primitive(name: str, jvp: Any) -> Primitive:
+    """One that runs the pass in its parameters, and has this JVP rule."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(_abstract_eval)
+    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = _transpose
+    mlir.register_lowering(primitive, _lowering(_without_kernels))
+    for platform in ("cpu", "cuda"):
+        mlir.register_lowering(primitive, _with_kernels, platform=platform)
+    return primitive
+
+
+pass_p = new_primitive("jax_ext", _jvp)

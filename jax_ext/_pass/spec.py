@@ -57,6 +57,14 @@ class Pass(abc.ABC):
         """The operands that can be as large as the output, so that `vmap` should not move them."""
 
     @property
+    @abc.abstractmethod
+    def params(self) -> Names:
+        """The operands whose gradients the kernels sum over steps and rows."""
+
+    def is_param_gradient(self, result: str) -> bool:
+        return result in map(cotangent, self.params)
+
+    @property
     def attributes(self) -> dict[str, Any]:
         """The FFI call's attributes, but for the names of its buffers."""
         return {"state_dtype": self.state_dtype.name}
@@ -125,9 +133,13 @@ class Pass(abc.ABC):
         """A backward pass's results, where they need no kernel."""
         return None
 
-    def with_batch_axis(self, new_axis: int) -> Self:
-        shifted = (axis + (axis >= new_axis) for axis in self.group_axes)
-        return dataclasses.replace(self, group_axes=tuple(sorted([new_axis, *shifted])))
+    def parts(self) -> list[Self]:
+        """The calls that together give a backward pass's results."""
+        return [self]
+
+    def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
+        axes = [axis + (axis >= new_axis) for axis in self.group_axes] + [new_axis] * is_group
+        return dataclasses.replace(self, group_axes=tuple(sorted(axes)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -145,6 +157,6 @@ class SequencePass(Pass):
     def on_time_shard(self, operands: Arrays, shards: TimeShards) -> Arrays:
         """The pass on one device's steps. Results without steps are then summed over devices."""
 
-    def with_batch_axis(self, new_axis: int) -> Self:
+    def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
         time_axis = self.time_axis + (self.time_axis >= new_axis)
-        return dataclasses.replace(super().with_batch_axis(new_axis), time_axis=time_axis)
+        return dataclasses.replace(super().with_batch_axis(new_axis, is_group), time_axis=time_axis)

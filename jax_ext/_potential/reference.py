@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._pass.spec import Arrays, cotangent
-from jax_ext._potential.saturation import with_saturating_gradient
+from jax_ext._potential.saturation import with_saturating_gradients
 
 if TYPE_CHECKING:
     from jax_ext._potential.spec import PotentialPass
@@ -70,10 +70,7 @@ def _forward_jvp(primals: tuple[Arrays], tangents: tuple[dict[str, Any]]) -> tup
 
 
 def _evaluate(operands: Arrays) -> Arrays:
-    x, weight = operands["x"], operands["weight"]
-    # A weightless component's terms can overflow both ways.
-    weightless = with_saturating_gradient(weight, nan_is_overflow=True)
-    weight = jnp.where(weight == 0, weightless, with_saturating_gradient(weight))
+    x, weight = operands["x"], with_saturating_gradients(operands["weight"])
     weight, mu, sigma = jnp.broadcast_arrays(weight, operands["mu"], operands["sigma"])
     is_finite = jnp.isfinite(weight) & jnp.isfinite(mu) & jnp.isfinite(sigma)
     is_valid = (is_finite & (weight >= 0) & (sigma > 0)).all(-1, keepdims=True)
@@ -92,7 +89,8 @@ def _evaluate(operands: Arrays) -> Arrays:
     distance = (x - pivot.mean) / pivot.sigma
     constant = jnp.log(first_sigma) - jnp.log(largest) + math.log(math.tau) / 2
     nearest = distance / 2 * distance + constant
-    f = jnp.where(jnp.isinf(nearest), nearest, nearest - pivot.log_height - jnp.log(total))
+    rest = pivot.log_height + jnp.log(total)
+    f = nearest - jnp.where(jnp.isinf(nearest) & ~jnp.isfinite(rest), 0, rest)
     f_prime = distance / pivot.sigma + slopes / total
     return {"f": jnp.where(is_empty, jnp.inf, f), "f_prime": jnp.where(is_empty, 0, f_prime)}
 
@@ -128,9 +126,10 @@ def _largest(x: Array, components: _Component) -> _Component:
         is_larger = _relative(x, component, pivot)[0] > 0
         return jax.tree.map(lambda new, old: jnp.where(is_larger, new, old), component, pivot), None
 
-    mean, sigma = components.mean[..., :1], components.sigma[..., :1]
-    zeros = jnp.zeros_like(x - mean)
-    start = _Component(zeros + mean, zeros + sigma, zeros - jnp.inf)
+    # From the tallest, since a comparison that overflows leaves the pivot where it is.
+    tallest = components.log_height.argmax(-1, keepdims=True)
+    start = jax.tree.map(lambda values: jnp.take_along_axis(values, tallest, -1), components)
+    start = jax.tree.map(lambda value: jnp.zeros_like(x - value) + value, start)
     return lax.scan(compare, start, jax.tree.map(_one_by_one, components))[0]
 
 

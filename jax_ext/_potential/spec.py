@@ -11,12 +11,10 @@ from jax import lax
 from jax.core import max_dim, min_dim
 
 from jax_ext._checks import Shape
-from jax_ext._pass.spec import Arrays, Names, Pass, cotangent
+from jax_ext._pass.spec import Arrays, Names, Pass
 from jax_ext._potential import reference
 
 MAX_COMPONENTS = 4096  # as in rust/core/src/potential.rs
-
-_PARAMS = ("weight", "mu", "sigma")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,27 +28,31 @@ class PotentialPass(Pass):
     def large_operands(self) -> Names:
         return ("x", "d_f", "d_f_prime")
 
+    @property
+    def params(self) -> Names:
+        return ("weight", "mu", "sigma")
+
     def output_shape(self, operands: Mapping[str, Any]) -> Shape:
         return (*lax.broadcast_shapes(*(operand.shape[:-1] for operand in operands.values())), 1)
 
     def axes_of(self, name: str, rank: int) -> set[int]:
-        return set(self.group_axes if _is_param_gradient(name) else range(rank))
+        return set(self.group_axes if self.is_param_gradient(name) else range(rank))
 
     def result_shape(self, result: str, output_shape: Shape) -> Shape:
         *leading, _ = super().result_shape(result, output_shape)
-        return (*leading, self.components if _is_param_gradient(result) else 1)
+        return (*leading, self.components if self.is_param_gradient(result) else 1)
 
     def result_dtype(self, result: str) -> np.dtype:
-        return self.state_dtype if _is_param_gradient(result) else self.data_dtype
+        return self.state_dtype if self.is_param_gradient(result) else self.data_dtype
 
     def for_kernels(self, operands: Arrays) -> Arrays:
         """The kernels broadcast only whole mixtures. Beside the arithmetic, copies are cheap."""
         shape = self.output_shape(operands)
-        mixtures = lax.broadcast_shapes(*(operands[name].shape[:-1] for name in _PARAMS))
+        mixtures = lax.broadcast_shapes(*(operands[name].shape[:-1] for name in self.params))
         if self._has_param_gradients:
             mixtures = self.result_shape("d_weight", shape)[:-1]
         return {
-            name: jnp.broadcast_to(x, (*mixtures, x.shape[-1]) if name in _PARAMS else shape)
+            name: jnp.broadcast_to(x, (*mixtures, x.shape[-1]) if name in self.params else shape)
             for name, x in operands.items()
         }
 
@@ -82,8 +84,4 @@ class PotentialPass(Pass):
 
     @property
     def _has_param_gradients(self) -> bool:
-        return any(map(_is_param_gradient, self.results))
-
-
-def _is_param_gradient(result: str) -> bool:
-    return result in map(cotangent, _PARAMS)
+        return any(map(self.is_param_gradient, self.results))

@@ -60,11 +60,6 @@ class Cell(abc.ABC):
     def output_is_state(self) -> bool:
         return True
 
-    @property
-    def needs_exact_states(self) -> bool:
-        """Whether `pull_back` suffers if the states are rounded to bfloat16."""
-        return False
-
     @abc.abstractmethod
     def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
         """The next state, and the step's output."""
@@ -73,4 +68,4 @@ class Cell(abc.ABC):
     def pull_back(
         self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
     ) -> tuple[Array, Step]:
-        """The cotangents of the previous state, and of the inputs and parameters."""
+        """The cotangents of the previous state, and of the inputs, parameters and mask."""

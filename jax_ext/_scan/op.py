@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation
-from jax_ext._dtypes import complex_if_any, data_dtype, state_dtype
+from jax_ext._dtypes import complex_if_any, data_dtype, exact_dtype, state_dtype
 from jax_ext._gradient_clip import with_clipped_gradients
 from jax_ext._pass import derivative
 from jax_ext._pass.spec import Arrays
@@ -66,19 +66,19 @@ def _unclipped(
     sequences: Sequences,
 ) -> Array | tuple[Array, Array]:
     state = state_dtype(*operands.values(), sequences.initial_carry)
+    inputs = [operands[name] for name in cell.inputs]
     spec = ScanPass(
         cell=cell,
         time_axis=sequences.time_axis,
         reverse=sequences.reverse,
-        data_dtype=complex_if_any(data_dtype(*(operands[name] for name in cell.inputs)), state),
+        data_dtype=complex_if_any(exact_dtype(*inputs), state),
         state_dtype=state,
         results=("output", "final_carry") if return_carry else ("output",),
         implementation=implementation,
     )
     results = derivative.run(spec, _normalise(spec, operands, sequences))
-    if return_carry:
-        return jnp.squeeze(results["final_carry"], spec.time_axis), results["output"]
-    return results["output"]
+    output = results["output"].astype(complex_if_any(data_dtype(*inputs), state))
+    return (jnp.squeeze(results["final_carry"], spec.time_axis), output) if return_carry else output
 
 
 def _normalise(spec: ScanPass, operands: Arrays, sequences: Sequences) -> Arrays:
@@ -86,7 +86,6 @@ def _normalise(spec: ScanPass, operands: Arrays, sequences: Sequences) -> Arrays
 
     def convert(name: str, operand: Array) -> Array:
         if name == "mask":
-            operand = lax.stop_gradient(operand)
             too_wide = operand.dtype.itemsize > spec.state_dtype.itemsize
             dtype = spec.state_dtype if too_wide else operand.dtype
         else:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,9 @@ class ScanPass(SequencePass):
     def attributes(self) -> dict[str, Any]:
         return super().attributes | {"cell": self.cell.name}
 
-    def is_param_gradient(self, result: str) -> bool:
-        return result in map(cotangent, self.cell.params)
+    @property
+    def params(self) -> Names:
+        return self.cell.params
 
     def output_shape(self, operands: Mapping[str, Any]) -> Shape:
         leading = lax.broadcast_shapes(*(operand.shape[:-1] for operand in operands.values()))
@@ -54,11 +55,6 @@ class ScanPass(SequencePass):
         return (*leading, channels * self.cell.blocks(result.removeprefix("d_")))
 
     def result_dtype(self, result: str) -> np.dtype:
-        if result == "states":
-            # Only bfloat16 has its state's range. Other narrow types would overflow or underflow.
-            has_range = self.data_dtype == jnp.bfloat16 and self.state_dtype == np.float32
-            rounds = has_range and not self.cell.needs_exact_states
-            return self.data_dtype if rounds else self.state_dtype
         is_data = result in ("output", *map(cotangent, self.cell.inputs))
         return self.data_dtype if is_data else self.state_dtype
 
@@ -79,12 +75,22 @@ class ScanPass(SequencePass):
 
     @property
     def saved_results(self) -> Names:
-        output_serves = self.cell.output_is_state and self.result_dtype("states") == self.data_dtype
+        # A gradient can be the small difference of states, so rounded ones will not do.
+        output_serves = self.cell.output_is_state and self.data_dtype == self.state_dtype
         return () if output_serves else ("states",)
 
     def gradients(self, perturbed: Names) -> Names:
-        optional = (*self.cell.params, "initial_carry")
+        optional = (*self.cell.params, "initial_carry", "mask")
         return (*self.cell.inputs, *(name for name in optional if name in perturbed))
+
+    def parts(self) -> list[Self]:
+        """No kernel gives a mask's gradient. Apart from the others, it costs nothing if unused."""
+        if "d_mask" not in self.results:
+            return [self]
+        return [
+            dataclasses.replace(self, results=tuple(x for x in self.results if x != "d_mask")),
+            dataclasses.replace(self, results=("d_mask",), implementation="xla"),
+        ]
 
     def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
         unread = set(self.cell.inputs) - set(self.cell.backward_inputs)

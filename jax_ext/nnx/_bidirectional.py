@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jax_ext import _checks
 from jax_ext._checks import Shape
+from jax_ext.nnx._noise import Keys, shareable
 from jax_ext.nnx._recurrent import CallOptions, parts_of
 
 
@@ -25,7 +26,8 @@ class Bidirectional(nnx.Module):
         forward_rnn: The layer that reads each sequence from its start.
         backward_rnn: The layer that reads it from its end.
         merge_fn: Joins their outputs, both in the order of the inputs. Concatenates by default.
-        time_major, return_carry: Defaults for a call.
+        time_major: The default for a call. `None` takes that of the layers, which must agree.
+        return_carry: The default for a call.
         rngs: Accepted as Flax's wrapper accepts it, and unused: our layers draw no carries.
     """
 
@@ -35,21 +37,21 @@ class Bidirectional(nnx.Module):
         backward_rnn: Callable[..., Any],
         *,
         merge_fn: Callable[[Array, Array], Array] = _concatenate,
-        time_major: bool = False,
+        time_major: bool | None = None,
         return_carry: bool = False,
         rngs: nnx.Rngs | nnx.RngStream | bool = True,
     ) -> None:
         self.forward_rnn: Any = forward_rnn
         self.backward_rnn: Any = backward_rnn
         self.merge_fn = merge_fn
-        self.time_major = _checks.flag("time_major", time_major)
+        self.time_major = None if time_major is None else _checks.flag("time_major", time_major)
         self.return_carry = _checks.flag("return_carry", return_carry)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> tuple[Any, Any]:
-        """A zero carry for each direction. As in Flax, `input_shape` has no time axis."""
+        """Each layer's carry before any step. As in Flax, `input_shape` has no time axis."""
         return (
-            self.forward_rnn.initialize_carry(input_shape, rngs),
-            self.backward_rnn.initialize_carry(input_shape, rngs),
+            _initial_carry(self.forward_rnn, input_shape, rngs),
+            _initial_carry(self.backward_rnn, input_shape, rngs),
         )
 
     @overload
@@ -76,7 +78,7 @@ class Bidirectional(nnx.Module):
         time_major: bool | None = None,
         reverse: bool | None = None,
         keep_order: bool | None = None,
-        rngs: nnx.Rngs | nnx.RngStream | None = None,
+        rngs: Keys = None,
         deterministic: bool | None = None,
     ) -> Any:
         """Runs both layers. Carries are `(forward, backward)`.
@@ -94,10 +96,10 @@ class Bidirectional(nnx.Module):
         }
         options = {name: value for name, value in ours.items() if value is not None} | {
             "seq_lengths": seq_lengths,
-            "time_major": self.time_major if time_major is None else time_major,
+            "time_major": bool(_time_major(self)) if time_major is None else time_major,
             "return_carry": True,
             "keep_order": True,
-            "rngs": rngs,
+            "rngs": shareable(rngs),
         }
         forward_carry, forward = self.forward_rnn(
             inputs, initial_carry=starts[0], reverse=False, **options
@@ -109,3 +111,24 @@ class Bidirectional(nnx.Module):
         if _checks.flag("return_carry", return_carry):
             return (forward_carry, backward_carry), outputs
         return outputs
+
+
+def _initial_carry(layer: Any, input_shape: Shape, rngs: Any) -> Any:
+    if isinstance(layer, nnx.RNN):
+        return layer.cell.initialize_carry(input_shape, layer.rngs if rngs is None else rngs)
+    if not hasattr(layer, "initialize_carry"):
+        raise TypeError(f"a {type(layer).__name__} cannot make a carry: it has no initialize_carry")
+    return layer.initialize_carry(input_shape, rngs)
+
+
+def _time_major(layer: Any) -> bool | None:
+    """The layout that a layer was built for, if it says."""
+    if not isinstance(layer, Bidirectional) or layer.time_major is not None:
+        return getattr(layer, "time_major", None)
+    forward, backward = map(_time_major, (layer.forward_rnn, layer.backward_rnn))
+    if {forward, backward} == {False, True}:
+        raise ValueError(
+            f"forward_rnn has time_major={forward}, but backward_rnn has time_major={backward}. "
+            "Build them alike, or give Bidirectional a time_major for both"
+        )
+    return backward if forward is None else forward

@@ -14,7 +14,9 @@ from jax_ext._conv.spec import MAX_TAPS
 from jax_ext._convolutions import ACTIVATIONS, Activation, causal_conv, row_conv
 from jax_ext._dtypes import data_dtype
 from jax_ext._sequence import Sequences
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, in_dtype
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype
 
 # A filter is `[W, features]`, so its fan-in is W.
@@ -48,6 +50,7 @@ class RowConv(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         _checks.implementation(implementation)
+        check_sources(rngs, kernel_init=kernel_init)
         self.features = _checks.size("features", features)
         self.lookahead = _checks.size("lookahead", lookahead, most=MAX_TAPS - 1)
         self.dtype = _checks.float_dtype("dtype", dtype)
@@ -80,7 +83,8 @@ class RowConv(nnx.Module):
 class CausalConv(RecurrentLayer):
     """`jax_ext.causal_conv` with its parameters: `kernel`, `[width, features]`, and `bias`.
 
-    It is called as a recurrent layer is. The carry is the last `width - 1` inputs, oldest first.
+    It is called as a recurrent layer is. The carry is the last `width - 1` inputs, oldest first,
+    or `None` if there are none.
 
     Args:
         features: The number of channels.
@@ -124,6 +128,7 @@ class CausalConv(RecurrentLayer):
             implementation=implementation,
         )
         _checks.choice("activation", activation, ACTIVATIONS)
+        check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.features = features
         self.width = _checks.size("width", width, least=1, most=MAX_TAPS)
         self.activation = activation
@@ -136,15 +141,16 @@ class CausalConv(RecurrentLayer):
             else nnx.data(None)
         )
 
-    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Array:
-        """A zero carry, as a call returns it. As in Flax, `input_shape` has no time axis."""
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Array | None:
         check_features("input_shape", input_shape, self.features)
         shape = (*input_shape[:-1], self.width - 1, self.features)
-        return jnp.zeros(shape, self.dtype or carry_dtype(self.kernel[...], None))
+        dtype = self.dtype or carry_dtype(self.kernel[...], None)
+        # Orbax cannot save an empty array.
+        return jnp.zeros(shape, dtype) if self.width > 1 else None
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
-    ) -> tuple[Array, Array]:
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
+    ) -> tuple[Array | None, Array]:
         carry, outputs = causal_conv(
             in_dtype(inputs, self.dtype),
             self.kernel[...],
@@ -155,4 +161,5 @@ class CausalConv(RecurrentLayer):
             **options,
         )
         # `initialize_carry` cannot know the inputs' dtype, and `lax.scan` needs the two to agree.
-        return carry.astype(data_dtype(carry, self.initialize_carry(inputs.shape))), outputs
+        zeros = self.initialize_carry(inputs.shape)
+        return None if zeros is None else carry.astype(data_dtype(carry, zeros)), outputs

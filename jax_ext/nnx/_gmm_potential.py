@@ -12,6 +12,7 @@ from jax_ext._checks import Implementation
 from jax_ext._dtypes import state_dtype
 from jax_ext._gmm_potential import gmm_potential
 from jax_ext._potential.spec import MAX_COMPONENTS
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import in_dtype
 
 
@@ -57,11 +58,16 @@ class GMMPotential(nnx.Module):
         self.implementation = implementation
 
         grid = jnp.linspace(-1, 1, components) if components > 1 else jnp.zeros(1)
-        mu_init = mu_init or nnx.initializers.constant(grid)
-        sigma_init = sigma_init or nnx.initializers.constant(2 / max(components - 1, 2))
+        if mu_init is None:
+            mu_init = nnx.initializers.constant(grid)
+        if sigma_init is None:
+            sigma_init = nnx.initializers.constant(2 / max(components - 1, 2))
+        check_sources(rngs, logits_init=logits_init, mu_init=mu_init, sigma_init=sigma_init)
         self.logits = nnx.Param(logits_init(rngs.params(), (features, components), param_dtype))
         self.mu = nnx.Param(mu_init(rngs.params(), (components,), param_dtype))
-        self.log_sigma = nnx.Param(jnp.log(sigma_init(rngs.params(), (features,), param_dtype)))
+        self.log_sigma = nnx.Param(sigma_init(rngs.params(), (features,), param_dtype))
+        # Only now, since an initialiser may wrap its values in metadata.
+        self.log_sigma.set_value(jnp.log(self.log_sigma[...]))
 
     @property
     def weight(self) -> Array:

@@ -11,7 +11,9 @@ from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
 from jax_ext._indrnn import ACTIVATIONS, Activation, indrnn
 from jax_ext._sequence import Sequences
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import in_dtype, without_padding
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer, carry_dtype
 from jax_ext.nnx._zoneout import Zoneout
 
@@ -66,7 +68,9 @@ class IndRNNRecurrence(RecurrentLayer):
         self.grad_clip = _checks.bound("grad_clip", grad_clip)
         self.dtype = _checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
-        recurrent_init = recurrent_init or nnx.initializers.uniform(self.max_abs or 1.0)
+        if recurrent_init is None:
+            recurrent_init = nnx.initializers.uniform(self.max_abs or 1.0)
+        check_sources(rngs, recurrent_init=recurrent_init)
         self.u = nnx.Param(recurrent_init(rngs.params(), (features,), param_dtype))
         self.zoneout = Zoneout(zoneout, rngs=rngs)
 
@@ -74,20 +78,20 @@ class IndRNNRecurrence(RecurrentLayer):
         return self._zero_state(input_shape, self.features, self.u, self.dtype)
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
         x = in_dtype(inputs, self.dtype)
-        return self._recur(x, None, deterministic, **options)
+        return self._recur(x, None, noise, **options)
 
     def _recur(
-        self, x: Array, bias: Array | None, deterministic: bool | None, **options: Any
+        self, x: Array, bias: Array | None, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
         u = self.u[...]
         if self.max_abs is not None:
             u = u.astype(carry_dtype(u, None))  # In 16 bits, a bound near 1 could round far up.
             fixed = lax.stop_gradient(u)
             u = jnp.clip(fixed, -self.max_abs, self.max_abs) + (u - fixed)
-        mask = self.zoneout(x, self.features, deterministic)
+        mask = self.zoneout(x, self.features, noise)
         return indrnn(
             x,
             u,
@@ -130,6 +134,7 @@ class IndRNN(IndRNNRecurrence):
         rngs: nnx.Rngs,
         **options: Any,
     ) -> None:
+        check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.hidden_features = _checks.size("hidden_features", hidden_features)
         super().__init__(
             hidden_features, dtype=dtype, param_dtype=param_dtype, rngs=rngs, **options
@@ -152,9 +157,7 @@ class IndRNN(IndRNNRecurrence):
         )
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
         x = self.projection(without_padding(inputs, sequences))
-        return self._recur(
-            x, None if self.bias is None else self.bias[...], deterministic, **options
-        )
+        return self._recur(x, None if self.bias is None else self.bias[...], noise, **options)

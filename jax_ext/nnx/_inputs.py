@@ -14,6 +14,8 @@ def in_dtype(inputs: Array, dtype: Dtype | None) -> Array:
 
 
 def check_features(name: str, shape: Shape, features: int) -> None:
+    if not isinstance(shape, tuple | list):
+        raise TypeError(f"{name} must be a shape, such as (batch, {features}), got {shape!r:.80}")
     if tuple(shape[-1:]) != (features,):
         raise ValueError(
             f"{name} must have {features} features on its last axis, got shape {shape}"

@@ -12,7 +12,9 @@ from jax_ext._checks import Implementation, Shape
 from jax_ext._dtypes import state_dtype
 from jax_ext._min_gru import min_gru
 from jax_ext._sequence import Sequences
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer
 
 
@@ -60,6 +62,7 @@ class MinGRU(RecurrentLayer):
             keep_order=keep_order,
             implementation=implementation,
         )
+        check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.hidden_features = _checks.size("hidden_features", hidden_features)
         self.positive = _checks.flag("positive", positive)
         self.projection = nnx.Linear(
@@ -79,7 +82,7 @@ class MinGRU(RecurrentLayer):
         return self._zero_state(input_shape, self.hidden_features, kernel, dtype)
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
         carry, outputs = min_gru(
             self.projection(without_padding(inputs, sequences)),

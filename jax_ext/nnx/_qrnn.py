@@ -13,20 +13,22 @@ from jax_ext._checks import Implementation, Shape
 from jax_ext._dtypes import data_dtype, state_dtype
 from jax_ext._qrnn import qrnn_pool
 from jax_ext._sequence import Sequences
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, without_padding
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer, parts_of
 from jax_ext.nnx._window import windows
 from jax_ext.nnx._zoneout import Zoneout
 
-Carry = tuple[Array, Array]
+Carry = tuple[Array, Array | None]
 
 
 class QRNNLayer(RecurrentLayer):
     """Projects `[x_t, x_{t-1}, …]` to gates, and pools them with `jax_ext.qrnn_pool`.
 
     The carry is `(c, previous)`. `previous` holds the last `window - 1` inputs, oldest first, as
-    `[..., window - 1, in_features]`. Either may be passed as `None`, for zeros. The window never
-    reaches into padding or another segment.
+    `[..., window - 1, in_features]`, and is `None` for a window of 1. Either may be passed as
+    `None`, for zeros. The window never reaches into padding or another segment.
 
     The parameters are `projection.kernel`, `[window·in_features, k·hidden_features]`, and
     `projection.bias`, where k is 3 with the output gate and 2 without.
@@ -73,6 +75,7 @@ class QRNNLayer(RecurrentLayer):
             keep_order=keep_order,
             implementation=implementation,
         )
+        check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.hidden_features = _checks.size("hidden_features", hidden_features)
         self.window = _checks.size("window", window, least=1)
         self.output_gate = _checks.flag("output_gate", output_gate)
@@ -90,15 +93,22 @@ class QRNNLayer(RecurrentLayer):
         self.zoneout = Zoneout(zoneout, rngs=rngs)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Carry:
+        return self._storable(*self._zeros(input_shape))
+
+    def _storable(self, c: Array, previous: Array) -> Carry:
+        """Orbax cannot save an empty array."""
+        return c, previous if self.window > 1 else None
+
+    def _zeros(self, input_shape: Shape) -> tuple[Array, Array]:
         kernel, dtype = self.projection.kernel, self.projection.dtype
         c = self._zero_state(input_shape, self.hidden_features, kernel, dtype)
         return c, jnp.zeros((*input_shape[:-1], self.window - 1, self.in_features), c.dtype)
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Carry, Array]:
         c, previous = parts_of(options.pop("initial_carry"), 2, "a pair (c, previous)")
-        zero_c, zeros = self.initialize_carry(sequences.carry_shape)
+        zero_c, zeros = self._zeros(sequences.carry_shape)
         if previous is not None:
             name = "initial_carry[1]"
             previous = _checks.real_array(name, previous)
@@ -109,7 +119,7 @@ class QRNNLayer(RecurrentLayer):
 
         previous, window = windows(inputs, earlier, sequences)
         gates = self.projection(window)
-        mask = self.zoneout(gates, self.hidden_features, deterministic)
+        mask = self.zoneout(gates, self.hidden_features, noise)
         c, outputs = qrnn_pool(
             gates,
             output_gate=self.output_gate,
@@ -119,7 +129,7 @@ class QRNNLayer(RecurrentLayer):
             implementation=self.implementation,
             **options,
         )
-        return (c.astype(state_dtype(c, zero_c)), previous), outputs
+        return self._storable(c.astype(state_dtype(c, zero_c)), previous), outputs
 
 
 class QRNN(RecurrentLayer):
@@ -188,6 +198,13 @@ class QRNN(RecurrentLayer):
         rate = _checks.probability("dropout", dropout)
         self.dropout = nnx.Dropout(rate, rngs=rngs if rate else None)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "implementation" and hasattr(self, "backward_layers"):
+            _checks.implementation(value)
+            for layer in (*self.layers, *self.backward_layers):
+                layer.implementation = value
+        super().__setattr__(name, value)
+
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
         check_features("input_shape", input_shape, self.in_features)
         forward, backward = (
@@ -197,27 +214,45 @@ class QRNN(RecurrentLayer):
         return (forward, backward) if self.bidirectional else forward
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Any, Array]:
         start = options.pop("initial_carry")
-        options["deterministic"] = deterministic
         if not self.bidirectional:
-            return self._run_stack(self.layers, inputs, start, options)
+            return self._run_stack(self.layers, inputs, start, noise, options)
         starts = parts_of(start, 2, "a pair (forward, backward)")
-        forward_carry, forward = self._run_stack(self.layers, inputs, starts[0], options)
+        forward_carry, forward = self._run_stack(self.layers, inputs, starts[0], noise, options)
         options["reverse"] = not options["reverse"]
-        backward_carry, backward = self._run_stack(self.backward_layers, inputs, starts[1], options)
+        backward_carry, backward = self._run_stack(
+            self.backward_layers, inputs, starts[1], noise, options
+        )
         return (forward_carry, backward_carry), jnp.concatenate([forward, backward], axis=-1)
 
     def _run_stack(
-        self, layers: Sequence[QRNNLayer], x: Array, start: Any, options: dict[str, Any]
+        self,
+        layers: Sequence[QRNNLayer],
+        x: Array,
+        start: Any,
+        noise: Noise,
+        options: dict[str, Any],
     ) -> tuple[tuple[Carry, ...], Array]:
         starts = parts_of(start, len(layers), f"a tuple with {len(layers)} entries, one a layer")
         carries: list[Carry] = []
+        options = options | {"deterministic": noise.deterministic, "rngs": noise.rngs}
         for layer, layer_start in zip(layers, starts, strict=True):
-            x = self.dropout(x, deterministic=options["deterministic"]) if carries else x
+            self._refuse_to_overrule(layer, options)
+            if carries and (key := noise.key_for("dropout", self.dropout)) is not None:
+                x = self.dropout(x, deterministic=False, rngs=key)
             carry, x = layer(
                 x, initial_carry=layer_start, return_carry=True, keep_order=True, **options
             )
             carries.append(carry)
         return tuple(carries), x
+
+    def _refuse_to_overrule(self, layer: QRNNLayer, options: dict[str, Any]) -> None:
+        """A layer that the user has put in may have been built for another layout or direction."""
+        for name in ("time_major", "reverse"):
+            if getattr(layer, name) and not (getattr(self, name) or options[name]):
+                raise ValueError(
+                    f"a layer of this QRNN has {name}=True, but the stack runs all of its layers "
+                    f"one way, and has {name}=False"
+                )

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, NoReturn, TypedDict, Unpack, overload
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +18,7 @@ from jax_ext._row_slice import row_slice
 from jax_ext._sequence import Sequences
 from jax_ext._sharding import sharded_like
 from jax_ext.nnx._inputs import check_features
+from jax_ext.nnx._noise import Keys, Noise
 
 
 class CallOptions(TypedDict, total=False):
@@ -30,7 +31,7 @@ class CallOptions(TypedDict, total=False):
     time_major: bool | None
     reverse: bool | None
     keep_order: bool | None
-    rngs: nnx.Rngs | nnx.RngStream | None
+    rngs: Keys
     deterministic: bool | None
 
 
@@ -57,11 +58,19 @@ class RecurrentLayer(nnx.Module, abc.ABC):
 
     @abc.abstractmethod
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
-        """A zero carry, as a call returns it. As in Flax, `input_shape` has no time axis."""
+        """The carry before any step. As in Flax, `input_shape` has no time axis."""
+
+    @property
+    def num_feature_axes(self) -> NoReturn:
+        """The first thing that `nnx.RNN` asks of a cell."""
+        raise TypeError(
+            f"{type(self).__name__} is a whole recurrent layer, not a cell for nnx.RNN. "
+            "Call it in nnx.RNN's place: it takes the same keywords"
+        )
 
     @abc.abstractmethod
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Any, Array]:
         """Returns `(carry, outputs)`. `options` has the sequence options."""
 
@@ -95,7 +104,7 @@ class RecurrentLayer(nnx.Module, abc.ABC):
         time_major: bool | None = None,
         reverse: bool | None = None,
         keep_order: bool | None = None,
-        rngs: nnx.Rngs | nnx.RngStream | None = None,
+        rngs: Keys = None,
         deterministic: bool | None = None,
     ) -> Any:
         """Runs the layer over `[..., T, in_features]`.
@@ -106,8 +115,8 @@ class RecurrentLayer(nnx.Module, abc.ABC):
         Args:
             keep_order: With `reverse`, whether outputs are in the order of the inputs. If not,
                 each row's valid steps are flipped, which `segment_ids` does not allow.
-            rngs: Unused. Flax's wrappers pass a fixed stream here to draw carries from. Masks come
-                from the layer's own `dropout` stream.
+            rngs: Where this call's masks come from, as for `nnx.Dropout`. Without it, or with only
+                the `carry` stream that Flax's wrappers pass, they come from the layer's own stream.
             deterministic: Whether to switch zoneout and dropout off, whatever `.train()` or
                 `.eval()` has set. This is how to switch them from Linen.
         """
@@ -132,12 +141,9 @@ class RecurrentLayer(nnx.Module, abc.ABC):
                 "flipped outputs would no longer line up with the ids"
             )
 
+        noise = Noise.checked(deterministic, rngs)
         carry, outputs = self._scan(
-            inputs,
-            sequences,
-            initial_carry=initial_carry,
-            deterministic=None if deterministic is None else flag("deterministic", deterministic),
-            **options,
+            inputs, sequences, noise, initial_carry=initial_carry, **options
         )
         if flips:
             axes = sequences.result_axes(return_carry=False)

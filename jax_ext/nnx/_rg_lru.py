@@ -12,11 +12,13 @@ from jax import Array
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
-from jax_ext._rg_lru import RATE_SCALE, rg_lru
+from jax_ext._rg_lru import RATE_SCALE, RGLRUCarry, rg_lru
 from jax_ext._sequence import Sequences
 from jax_ext._sharding import sharded_like
 from jax_ext._steps import with_rank
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer
 
 _LECUN_BY_BLOCK = nnx.initializers.lecun_normal(batch_axis=(0, 1))
@@ -41,8 +43,7 @@ class RGLRU(RecurrentLayer):
     The parameters are `kernel`, `[2, num_heads, width, width]` with `width = features / num_heads`,
     `bias`, `[2, features]`, and `a_param`, `[features]`. The recurrence gate comes first.
 
-    A zero carry, as from `initialize_carry`, is not a fresh start. For one, leave `initial_carry`
-    out or set `reset_carry`.
+    The carry is a `jax_ext.RGLRUCarry`.
 
     Args:
         features: The number of channels.
@@ -83,6 +84,7 @@ class RGLRU(RecurrentLayer):
             keep_order=keep_order,
             implementation=implementation,
         )
+        check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init, a_init=a_init)
         self.features = features
         self.num_heads = _checks.size("num_heads", num_heads, least=1)
         width, spare = divmod(features, num_heads)
@@ -97,12 +99,13 @@ class RGLRU(RecurrentLayer):
         self.bias = nnx.Param(bias_init(rngs.params(), (2, features), param_dtype))
         self.a_param = nnx.Param(a_init(rngs.params(), (features,), param_dtype))
 
-    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Array:
-        return self._zero_state(input_shape, self.features, self.a_param, self.dtype)
+    def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> RGLRUCarry:
+        state = self._zero_state(input_shape, self.features, self.a_param, self.dtype)
+        return RGLRUCarry(state, jnp.zeros(state.shape[:-1], bool))
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
-    ) -> tuple[Array, Array]:
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
+    ) -> tuple[RGLRUCarry, Array]:
         operands = without_padding(inputs, sequences), self.kernel[...], self.bias[...]
         x, kernel, bias = promote_dtype(operands, dtype=self.dtype)
         project = functools.partial(_project_by_block, precision=self.precision)

@@ -12,9 +12,12 @@ from jax import Array
 
 from jax_ext import _checks
 from jax_ext._checks import Implementation, Shape
+from jax_ext._dtypes import state_dtype
 from jax_ext._sequence import Sequences
 from jax_ext._sru import ACTIVATIONS, Activation, sru
+from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
+from jax_ext.nnx._noise import Noise
 from jax_ext.nnx._recurrent import RecurrentLayer
 
 
@@ -77,6 +80,9 @@ class SRU(RecurrentLayer):
             implementation=implementation,
         )
         _checks.choice("activation", activation, ACTIVATIONS)
+        check_sources(
+            rngs, kernel_init=kernel_init, recurrent_init=recurrent_init, bias_init=bias_init
+        )
         self.hidden_features = _checks.size("hidden_features", hidden_features)
         self.activation = activation
         highway_bias = _checks.number("highway_bias", highway_bias)
@@ -109,12 +115,13 @@ class SRU(RecurrentLayer):
         return self._zero_state(input_shape, self.hidden_features, self.v, self.projection.dtype)
 
     def _scan(
-        self, inputs: Array, sequences: Sequences, deterministic: bool | None, **options: Any
+        self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
         inputs = without_padding(inputs, sequences)
         gates = self.projection(inputs)
         if self.skip_projection is None:
-            skip = self.skip_scale * inputs.astype(gates.dtype)
+            # In 16 bits the scale itself would be rounded.
+            skip = (self.skip_scale * inputs.astype(state_dtype(gates))).astype(gates.dtype)
         else:
             skip = self.skip_projection(inputs)
         return sru(

@@ -8,34 +8,33 @@ from jax import Array
 
 from jax_ext import _checks
 from jax_ext._sharding import sharded_like
+from jax_ext.nnx._noise import Noise
 
 
 class Zoneout(nnx.Module):
-    """Draws masks from its own `dropout` stream. `.train()`, `.eval()` and `nnx.view` switch it."""
+    """Has a `dropout` stream to draw masks from. `.train()`, `.eval()` and `nnx.view` switch it."""
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
         self.rate = _checks.probability("zoneout", rate)
         self.deterministic = False
         self.rngs = rngs["dropout"].fork() if self.rate else nnx.data(None)
 
-    def __call__(self, x: Array, features: int, deterministic: bool | None) -> Array | float | None:
+    def __call__(self, x: Array, features: int, noise: Noise) -> Array | float | None:
         """For each step of `x`, an unscaled 0/1 mask in training, and its mean in evaluation."""
-        if not self.rate:
-            return None
-        if self.deterministic if deterministic is None else deterministic:
-            return 1 - self.rate
-        if self.rngs is None:
-            raise ValueError(f"a layer built with zoneout=0 cannot draw masks at rate {self.rate}")
+        key = noise.key_for("zoneout", self)
+        if key is None:
+            return 1 - self.rate if self.rate else None
         shape = (*x.shape[:-1], features)
         axes = [axis if size == x.shape[axis] else None for axis, size in enumerate(shape)]
         draw = functools.partial(jax.random.bernoulli, p=1 - self.rate, shape=shape)
-        return sharded_like(x, axes, draw, self.rngs())
+        return sharded_like(x, axes, draw, key)
 
     def set_view(self, deterministic: bool | None = None) -> None:
         """Called by `nnx.view`.
 
         Args:
-            deterministic: If True, zoneout uses its mean in place of a random mask.
+          deterministic: If True, zoneout uses its mean in place of a random mask.
         """
+        # `nnx.view_info` reads that entry, and only at an indent of two.
         if deterministic is not None:
             self.deterministic = deterministic

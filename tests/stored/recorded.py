@@ -61,7 +61,8 @@ def _flat(op, arrays, **static):
     """A function of a list of arrays, which needs none of our types to be opened."""
 
     def function(*values):
-        return jax.tree.leaves(op(**dict(zip(arrays, values, strict=True)), **static))
+        results = op(**dict(zip(arrays, values, strict=True)), **static)
+        return [x for x in jax.tree.leaves(results) if x.dtype != bool]
 
     return function, list(map(jax.numpy.asarray, arrays.values()))
 
