@@ -24,6 +24,7 @@ import potential_cases
 import potential_peers
 import scan_cases
 import scan_peers
+import stacked_cache
 import sweep
 import timing
 import workers
@@ -59,6 +60,9 @@ def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     for name, shape in model_rows.LAYER_SHAPES.items():
         rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape, wants)
     rows["pixel_mnist/step"] = functools.partial(model_rows.training_step, wants)
+    for each in stacked_cache.CASES:
+        name = f"stacked_cache/{each.op}/{each.shape_name}"
+        rows[name] = functools.partial(stacked_cache.prepare, each)
     for case in filter(first_use.is_sampled, cases):
         rows[f"first_use/{case.name}"] = functools.partial(first_use.prepare, case)
     return {**rows}

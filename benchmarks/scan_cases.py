@@ -28,6 +28,12 @@ class Op(NamedTuple):
     """The nanoseconds that a forward step may take, where latency rules."""
 
 
+def _rg_lru(*operands: Array, **options: Any) -> Any:
+    """With only the state for a carry, as the other ops have."""
+    results = jax_ext.rg_lru(*operands, **options)
+    return (results[0].state, results[1]) if isinstance(results, tuple) else results
+
+
 OPS = {
     "indrnn_relu": Op(jax_ext.indrnn, 5, (1, 0), (1.5, 1.15, 1.15, 1.4, 2), 2.5),
     "indrnn_tanh": Op(
@@ -41,7 +47,7 @@ OPS = {
     "forget_mult": Op(jax_ext.forget_mult, 9, (2, 2), (1.3, 1.1, 1.1, 1.2, 2), 2.5),
     "qrnn_pool": Op(jax_ext.qrnn_pool, 13, (3, 3), (1.4, 1.2, 1.2, 1.3, 2), 4),
     "min_gru": Op(jax_ext.min_gru, 9, (2, 2), (1.4, 1.2, 1.2, 1.3, 2), 4),
-    "rg_lru": Op(jax_ext.rg_lru, 12, (3, 3), (1.4, 1.2, 1.2, 1.3, 2), 4),
+    "rg_lru": Op(_rg_lru, 12, (3, 3), (1.4, 1.2, 1.2, 1.3, 2), 4),
     "sru": Op(jax_ext.sru, 16, (4, 4), (None, 1.2, 1.3, None, None), 4, step_target=50),
     "complex_scan": Op(jax_ext.linear_scan, 5, (1, 0), (None, None, 1.25, 1.25, None), 2.5),
 }

@@ -12,6 +12,7 @@ import contender
 import model_rows
 import run
 import scan_cases
+import stacked_cache
 import timing
 import workers
 
@@ -45,6 +46,13 @@ def test_a_layer_is_timed_beside_the_peers_that_can_run(monkeypatch):
     row = model_rows.qrnn_layer((2, 9, 4), lambda _: True)()
     assert row["peers"].pop("cuDNN LSTM") == {"skipped": "no torch"}
     assert min(row["both_us"], row["peers"]["Flax LSTM"]["both_us"]) > 0
+
+
+def test_a_stacked_cache_is_timed_beside_separate_arrays(monkeypatch):
+    for name in ("LAYERS", "TOKENS", "ROUNDS"):
+        monkeypatch.setattr(stacked_cache, name, 2)
+    row = stacked_cache.prepare(stacked_cache.CASES[0])()
+    assert row["met"] == (row["both_us"] / row["baseline_us"] <= 1.05)
 
 
 def test_a_peer_that_its_compiler_fails_on_is_skipped(monkeypatch):
