@@ -10,7 +10,7 @@ import pytest
 import jax_ext
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = [
     pytest.param(block, id=page.name)
     for page in PAGES
