@@ -12,7 +12,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.sharding import NamedSharding
 
 import jax_ext
-from jax_ext._pass.device_grid import DeviceGrid, GridAxis
+from jax_ext._sharding.device_grid import DeviceGrid, GridAxis
 from problems import assert_close, assert_trees_close
 from subjects import (
     OUR_TARGETS,

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ext._checks import Implementation
 from jax_ext._conv.spec import ConvPass, saves_slopes
-from jax_ext._dtypes import data_dtype, state_dtype
-from jax_ext._last_steps import last_steps
-from jax_ext._pass import derivative
-from jax_ext._pass.spec import Arrays
-from jax_ext._sequence import Sequences
-from jax_ext._sharding import sharded_like
-from jax_ext._steps import StepFlag, first_valid_turn, with_rank
+from jax_ext._core import derivative
+from jax_ext._core.checks import Implementation
+from jax_ext._core.dtypes import data_dtype, state_dtype
+from jax_ext._core.spec import Arrays
+from jax_ext._sequence.last_steps import last_steps
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.steps import StepFlag, first_valid_turn, with_rank
+from jax_ext._sharding.operands import sharded_like
 
 
 @functools.partial(

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ext._pass.spec import Arrays, cotangent
-from jax_ext._steps import StepFlag, positions_along
+from jax_ext._core.spec import Arrays, cotangent
+from jax_ext._sequence.steps import StepFlag, positions_along
 
 if TYPE_CHECKING:
     from jax_ext._conv.spec import ConvPass

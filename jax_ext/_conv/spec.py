@@ -9,10 +9,10 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
 
-from jax_ext._checks import Shape
 from jax_ext._conv import reference, time_shards
-from jax_ext._pass.spec import Arrays, Names, SequencePass
-from jax_ext._pass.time_shards import TimeShards
+from jax_ext._core.checks import Shape
+from jax_ext._core.spec import Arrays, Names, SequencePass
+from jax_ext._sharding.time_shards import TimeShards
 
 # These two mirror rust/core/src/conv.rs.
 MAX_TAPS = 1024

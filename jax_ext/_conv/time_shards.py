@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ext._pass import ffi
-from jax_ext._pass.spec import Arrays
-from jax_ext._pass.time_shards import TimeShards
-from jax_ext._steps import StepFlag, first_valid_turn, head, positions_along, resumed, tail
+from jax_ext._core import ffi
+from jax_ext._core.spec import Arrays
+from jax_ext._sequence.steps import StepFlag, first_valid_turn, head, positions_along, resumed, tail
+from jax_ext._sharding.time_shards import TimeShards
 
 if TYPE_CHECKING:
     from jax_ext._conv.spec import ConvPass

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jax_ext._pass.spec import Arrays, cotangent
+from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._potential.saturation import with_saturating_gradients
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
 
-from jax_ext._checks import Shape
-from jax_ext._pass.spec import Arrays, Names, Pass
+from jax_ext._core.checks import Shape
+from jax_ext._core.spec import Arrays, Names, Pass
 from jax_ext._potential import reference
 
 MAX_COMPONENTS = 4096  # as in rust/core/src/potential.rs

@@ -9,8 +9,8 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext import _checks
-from jax_ext._checks import Shape
+from jax_ext._core import checks
+from jax_ext._core.checks import Shape
 from jax_ext.nnx._noise import Keys, shareable
 from jax_ext.nnx._recurrent import CallOptions, parts_of
 
@@ -44,8 +44,8 @@ class Bidirectional(nnx.Module):
         self.forward_rnn: Any = forward_rnn
         self.backward_rnn: Any = backward_rnn
         self.merge_fn = merge_fn
-        self.time_major = None if time_major is None else _checks.flag("time_major", time_major)
-        self.return_carry = _checks.flag("return_carry", return_carry)
+        self.time_major = None if time_major is None else checks.flag("time_major", time_major)
+        self.return_carry = checks.flag("return_carry", return_carry)
 
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> tuple[Any, Any]:
         """Each layer's carry before any step. As in Flax, `input_shape` has no time axis."""
@@ -108,7 +108,7 @@ class Bidirectional(nnx.Module):
             inputs, initial_carry=starts[1], reverse=True, **options
         )
         outputs = jax.tree.map(self.merge_fn, forward, backward)
-        if _checks.flag("return_carry", return_carry):
+        if checks.flag("return_carry", return_carry):
             return (forward_carry, backward_carry), outputs
         return outputs
 

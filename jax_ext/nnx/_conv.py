@@ -8,12 +8,12 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
+from jax_ext._conv.api import ACTIVATIONS, Activation, causal_conv, row_conv
 from jax_ext._conv.spec import MAX_TAPS
-from jax_ext._convolutions import ACTIVATIONS, Activation, causal_conv, row_conv
-from jax_ext._dtypes import data_dtype
-from jax_ext._sequence import Sequences
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import data_dtype
+from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, in_dtype
 from jax_ext.nnx._noise import Noise
@@ -49,13 +49,13 @@ class RowConv(nnx.Module):
         implementation: Implementation = None,
         rngs: nnx.Rngs,
     ) -> None:
-        _checks.implementation(implementation)
+        checks.implementation(implementation)
         check_sources(rngs, kernel_init=kernel_init)
-        self.features = _checks.size("features", features)
-        self.lookahead = _checks.size("lookahead", lookahead, most=MAX_TAPS - 1)
-        self.dtype = _checks.float_dtype("dtype", dtype)
+        self.features = checks.size("features", features)
+        self.lookahead = checks.size("lookahead", lookahead, most=MAX_TAPS - 1)
+        self.dtype = checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
-        self.time_major = _checks.flag("time_major", time_major)
+        self.time_major = checks.flag("time_major", time_major)
         self.implementation = implementation
         self.kernel = nnx.Param(kernel_init(rngs.params(), (lookahead + 1, features), param_dtype))
 
@@ -68,7 +68,7 @@ class RowConv(nnx.Module):
         time_major: bool | None = None,
     ) -> Array:
         """Runs the layer over `[..., T, features]`, with the keywords of `jax_ext.row_conv`."""
-        inputs = _checks.real_array("inputs", inputs)
+        inputs = checks.real_array("inputs", inputs)
         check_features("inputs", inputs.shape, self.features)
         return row_conv(
             in_dtype(inputs, self.dtype),
@@ -120,24 +120,24 @@ class CausalConv(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("features", features),
+            checks.size("features", features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
             keep_order=keep_order,
             implementation=implementation,
         )
-        _checks.choice("activation", activation, ACTIVATIONS)
+        checks.choice("activation", activation, ACTIVATIONS)
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.features = features
-        self.width = _checks.size("width", width, least=1, most=MAX_TAPS)
+        self.width = checks.size("width", width, least=1, most=MAX_TAPS)
         self.activation = activation
-        self.dtype = _checks.float_dtype("dtype", dtype)
+        self.dtype = checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
         self.kernel = nnx.Param(kernel_init(rngs.params(), (width, features), param_dtype))
         self.bias = (
             nnx.Param(bias_init(rngs.params(), (features,), param_dtype))
-            if _checks.flag("use_bias", use_bias)
+            if checks.flag("use_bias", use_bias)
             else nnx.data(None)
         )
 

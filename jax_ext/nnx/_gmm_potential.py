@@ -7,10 +7,10 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation
-from jax_ext._dtypes import state_dtype
-from jax_ext._gmm_potential import gmm_potential
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation
+from jax_ext._core.dtypes import state_dtype
+from jax_ext._potential.api import gmm_potential
 from jax_ext._potential.spec import MAX_COMPONENTS
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import in_dtype
@@ -49,11 +49,11 @@ class GMMPotential(nnx.Module):
         implementation: Implementation = None,
         rngs: nnx.Rngs,
     ) -> None:
-        _checks.implementation(implementation)
-        self.features = _checks.size("features", features)
-        self.components = _checks.size("components", components, least=1, most=MAX_COMPONENTS)
-        self.channel_axis = _checks.integer("channel_axis", channel_axis)
-        self.dtype = _checks.float_dtype("dtype", dtype)
+        checks.implementation(implementation)
+        self.features = checks.size("features", features)
+        self.components = checks.size("components", components, least=1, most=MAX_COMPONENTS)
+        self.channel_axis = checks.integer("channel_axis", channel_axis)
+        self.dtype = checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
         self.implementation = implementation
 
@@ -79,8 +79,8 @@ class GMMPotential(nnx.Module):
 
     def __call__(self, inputs: ArrayLike, sigma: ArrayLike | None = None) -> tuple[Array, Array]:
         """Returns `(f, f_prime)`. A `sigma`, `[C]` or `[C, K]`, takes the place of the layer's."""
-        inputs = _checks.real_array("inputs", inputs)
-        axis = _checks.axis("channel_axis", self.channel_axis, "inputs", inputs.shape)
+        inputs = checks.real_array("inputs", inputs)
+        axis = checks.axis("channel_axis", self.channel_axis, "inputs", inputs.shape)
         if inputs.shape[axis] != self.features:
             raise ValueError(
                 f"inputs must have {self.features} features on axis {axis}, "

@@ -7,10 +7,10 @@ from flax import nnx
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array, lax
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._indrnn import ACTIVATIONS, Activation, indrnn
-from jax_ext._sequence import Sequences
+from jax_ext._cells.indrnn import ACTIVATIONS, Activation, indrnn
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import in_dtype, without_padding
 from jax_ext.nnx._noise import Noise
@@ -54,19 +54,19 @@ class IndRNNRecurrence(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("features", features),
+            checks.size("features", features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
             keep_order=keep_order,
             implementation=implementation,
         )
-        _checks.choice("activation", activation, ACTIVATIONS)
+        checks.choice("activation", activation, ACTIVATIONS)
         self.features = features
         self.activation = activation
-        self.max_abs = _checks.bound("max_abs", max_abs)
-        self.grad_clip = _checks.bound("grad_clip", grad_clip)
-        self.dtype = _checks.float_dtype("dtype", dtype)
+        self.max_abs = checks.bound("max_abs", max_abs)
+        self.grad_clip = checks.bound("grad_clip", grad_clip)
+        self.dtype = checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
         if recurrent_init is None:
             recurrent_init = nnx.initializers.uniform(self.max_abs or 1.0)
@@ -135,24 +135,24 @@ class IndRNN(IndRNNRecurrence):
         **options: Any,
     ) -> None:
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
-        self.hidden_features = _checks.size("hidden_features", hidden_features)
+        self.hidden_features = checks.size("hidden_features", hidden_features)
         super().__init__(
             hidden_features, dtype=dtype, param_dtype=param_dtype, rngs=rngs, **options
         )
-        self.in_features = _checks.size("in_features", in_features)
+        self.in_features = checks.size("in_features", in_features)
         self.projection = nnx.Linear(
             in_features,
             hidden_features,
             use_bias=False,
             kernel_init=kernel_init,
             precision=precision,
-            dtype=_checks.float_dtype("dtype", dtype),
+            dtype=checks.float_dtype("dtype", dtype),
             param_dtype=param_dtype,
             rngs=rngs,
         )
         self.bias = (
             nnx.Param(bias_init(rngs.params(), (hidden_features,), param_dtype))
-            if _checks.flag("use_bias", use_bias)
+            if checks.flag("use_bias", use_bias)
             else nnx.data(None)
         )
 

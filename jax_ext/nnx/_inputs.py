@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 from jax import Array
 
-from jax_ext._checks import Shape
-from jax_ext._sequence import Sequences
-from jax_ext._sharding import sharded_like
+from jax_ext._core.checks import Shape
+from jax_ext._sequence.options import Sequences
+from jax_ext._sharding.operands import sharded_like
 
 
 def in_dtype(inputs: Array, dtype: Dtype | None) -> Array:

@@ -7,11 +7,11 @@ from flax import nnx
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._dtypes import state_dtype
-from jax_ext._min_gru import min_gru
-from jax_ext._sequence import Sequences
+from jax_ext._cells.min_gru import min_gru
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import state_dtype
+from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
 from jax_ext.nnx._noise import Noise
@@ -55,7 +55,7 @@ class MinGRU(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("in_features", in_features),
+            checks.size("in_features", in_features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
@@ -63,16 +63,16 @@ class MinGRU(RecurrentLayer):
             implementation=implementation,
         )
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
-        self.hidden_features = _checks.size("hidden_features", hidden_features)
-        self.positive = _checks.flag("positive", positive)
+        self.hidden_features = checks.size("hidden_features", hidden_features)
+        self.positive = checks.flag("positive", positive)
         self.projection = nnx.Linear(
             in_features,
             2 * hidden_features,
-            use_bias=_checks.flag("use_bias", use_bias),
+            use_bias=checks.flag("use_bias", use_bias),
             kernel_init=kernel_init,
             bias_init=bias_init,
             precision=precision,
-            dtype=_checks.float_dtype("dtype", dtype),
+            dtype=checks.float_dtype("dtype", dtype),
             param_dtype=param_dtype,
             rngs=rngs,
         )

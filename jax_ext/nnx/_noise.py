@@ -8,7 +8,7 @@ from flax import nnx
 from flax.nnx.bridge.wrappers import current_linen_module
 from jax import Array
 
-from jax_ext import _checks
+from jax_ext._core import checks
 
 Keys = nnx.Rngs | nnx.RngStream | Array | None
 
@@ -31,7 +31,7 @@ class Noise:
 
     @classmethod
     def checked(cls, deterministic: bool | None, rngs: Keys) -> Self:
-        flag = None if deterministic is None else _checks.flag("deterministic", deterministic)
+        flag = None if deterministic is None else checks.flag("deterministic", deterministic)
         return cls(flag, shareable(rngs))
 
     def key_for(self, name: str, owner: Any) -> Array | None:

@@ -8,11 +8,11 @@ from flax import nnx
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._dtypes import data_dtype, state_dtype
-from jax_ext._qrnn import qrnn_pool
-from jax_ext._sequence import Sequences
+from jax_ext._cells.qrnn import qrnn_pool
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import data_dtype, state_dtype
+from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, without_padding
 from jax_ext.nnx._noise import Noise
@@ -68,7 +68,7 @@ class QRNNLayer(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("in_features", in_features),
+            checks.size("in_features", in_features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
@@ -76,17 +76,17 @@ class QRNNLayer(RecurrentLayer):
             implementation=implementation,
         )
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
-        self.hidden_features = _checks.size("hidden_features", hidden_features)
-        self.window = _checks.size("window", window, least=1)
-        self.output_gate = _checks.flag("output_gate", output_gate)
+        self.hidden_features = checks.size("hidden_features", hidden_features)
+        self.window = checks.size("window", window, least=1)
+        self.output_gate = checks.flag("output_gate", output_gate)
         self.projection = nnx.Linear(
             window * in_features,
             (2 + self.output_gate) * hidden_features,
-            use_bias=_checks.flag("use_bias", use_bias),
+            use_bias=checks.flag("use_bias", use_bias),
             kernel_init=kernel_init,
             bias_init=bias_init,
             precision=precision,
-            dtype=_checks.float_dtype("dtype", dtype),
+            dtype=checks.float_dtype("dtype", dtype),
             param_dtype=param_dtype,
             rngs=rngs,
         )
@@ -111,8 +111,8 @@ class QRNNLayer(RecurrentLayer):
         zero_c, zeros = self._zeros(sequences.carry_shape)
         if previous is not None:
             name = "initial_carry[1]"
-            previous = _checks.real_array(name, previous)
-            _checks.broadcasts(name, previous, zeros.shape, "[..., window - 1, in_features]")
+            previous = checks.real_array(name, previous)
+            checks.broadcasts(name, previous, zeros.shape, "[..., window - 1, in_features]")
         inputs = without_padding(inputs.astype(data_dtype(inputs)), sequences)
         earlier = zeros if previous is None else jnp.broadcast_to(previous, zeros.shape)
         earlier = earlier.astype(state_dtype(zeros, earlier, inputs))
@@ -179,8 +179,8 @@ class QRNN(RecurrentLayer):
             implementation=implementation,
         )
         self.hidden_features = hidden_features
-        self.num_layers = _checks.size("num_layers", num_layers, least=1)
-        self.bidirectional = _checks.flag("bidirectional", bidirectional)
+        self.num_layers = checks.size("num_layers", num_layers, least=1)
+        self.bidirectional = checks.flag("bidirectional", bidirectional)
 
         def layer(depth: int) -> QRNNLayer:
             return QRNNLayer(
@@ -195,12 +195,12 @@ class QRNN(RecurrentLayer):
         self.layers = nnx.List([layer(depth) for depth in range(num_layers)])
         backward_depths = range(num_layers if self.bidirectional else 0)
         self.backward_layers = nnx.List([layer(depth) for depth in backward_depths])
-        rate = _checks.probability("dropout", dropout)
+        rate = checks.probability("dropout", dropout)
         self.dropout = nnx.Dropout(rate, rngs=rngs if rate else None)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "implementation" and hasattr(self, "backward_layers"):
-            _checks.implementation(value)
+            checks.implementation(value)
             for layer in (*self.layers, *self.backward_layers):
                 layer.implementation = value
         super().__setattr__(name, value)

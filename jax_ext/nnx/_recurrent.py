@@ -11,12 +11,12 @@ from flax.typing import Dtype
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._dtypes import state_dtype
-from jax_ext._row_slice import row_slice
-from jax_ext._sequence import Sequences
-from jax_ext._sharding import sharded_like
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import state_dtype
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.row_slice import row_slice
+from jax_ext._sharding.operands import sharded_like
 from jax_ext.nnx._inputs import check_features
 from jax_ext.nnx._noise import Keys, Noise
 
@@ -48,12 +48,12 @@ class RecurrentLayer(nnx.Module, abc.ABC):
         keep_order: bool,
         implementation: Implementation,
     ) -> None:
-        _checks.implementation(implementation)
+        checks.implementation(implementation)
         self.in_features = in_features
-        self.time_major = _checks.flag("time_major", time_major)
-        self.return_carry = _checks.flag("return_carry", return_carry)
-        self.reverse = _checks.flag("reverse", reverse)
-        self.keep_order = _checks.flag("keep_order", keep_order)
+        self.time_major = checks.flag("time_major", time_major)
+        self.return_carry = checks.flag("return_carry", return_carry)
+        self.reverse = checks.flag("reverse", reverse)
+        self.keep_order = checks.flag("keep_order", keep_order)
         self.implementation = implementation
 
     @abc.abstractmethod
@@ -122,9 +122,9 @@ class RecurrentLayer(nnx.Module, abc.ABC):
         """
 
         def flag(name: str, value: bool | None) -> bool:
-            return _checks.flag(name, getattr(self, name) if value is None else value)
+            return checks.flag(name, getattr(self, name) if value is None else value)
 
-        inputs = _checks.real_array("inputs", inputs)
+        inputs = checks.real_array("inputs", inputs)
         options: dict[str, Any] = {
             "seq_lengths": seq_lengths,
             "segment_ids": segment_ids,

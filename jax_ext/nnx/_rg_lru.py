@@ -10,12 +10,12 @@ from flax.nnx.nn.dtypes import promote_dtype
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._rg_lru import RATE_SCALE, RGLRUCarry, rg_lru
-from jax_ext._sequence import Sequences
-from jax_ext._sharding import sharded_like
-from jax_ext._steps import with_rank
+from jax_ext._cells.rg_lru import RATE_SCALE, RGLRUCarry, rg_lru
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.steps import with_rank
+from jax_ext._sharding.operands import sharded_like
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
 from jax_ext.nnx._noise import Noise
@@ -77,7 +77,7 @@ class RGLRU(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("features", features),
+            checks.size("features", features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
@@ -86,12 +86,12 @@ class RGLRU(RecurrentLayer):
         )
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init, a_init=a_init)
         self.features = features
-        self.num_heads = _checks.size("num_heads", num_heads, least=1)
+        self.num_heads = checks.size("num_heads", num_heads, least=1)
         width, spare = divmod(features, num_heads)
         if spare:
             raise ValueError(f"num_heads must divide features ({features}), got {num_heads}")
         self.precision = precision
-        self.dtype = _checks.float_dtype("dtype", dtype)
+        self.dtype = checks.float_dtype("dtype", dtype)
         self.param_dtype = param_dtype
         self.kernel = nnx.Param(
             kernel_init(rngs.params(), (2, num_heads, width, width), param_dtype)

@@ -10,11 +10,11 @@ from flax import nnx
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array
 
-from jax_ext import _checks
-from jax_ext._checks import Implementation, Shape
-from jax_ext._dtypes import state_dtype
-from jax_ext._sequence import Sequences
-from jax_ext._sru import ACTIVATIONS, Activation, sru
+from jax_ext._cells.sru import ACTIVATIONS, Activation, sru
+from jax_ext._core import checks
+from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import state_dtype
+from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
 from jax_ext.nnx._noise import Noise
@@ -72,23 +72,23 @@ class SRU(RecurrentLayer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(
-            _checks.size("in_features", in_features),
+            checks.size("in_features", in_features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
             keep_order=keep_order,
             implementation=implementation,
         )
-        _checks.choice("activation", activation, ACTIVATIONS)
+        checks.choice("activation", activation, ACTIVATIONS)
         check_sources(
             rngs, kernel_init=kernel_init, recurrent_init=recurrent_init, bias_init=bias_init
         )
-        self.hidden_features = _checks.size("hidden_features", hidden_features)
+        self.hidden_features = checks.size("hidden_features", hidden_features)
         self.activation = activation
-        highway_bias = _checks.number("highway_bias", highway_bias)
+        highway_bias = checks.number("highway_bias", highway_bias)
         if not abs(highway_bias) <= 100:
             raise ValueError(f"highway_bias must be from -100 to 100, got {highway_bias}")
-        rescale = _checks.flag("rescale", rescale)
+        rescale = checks.flag("rescale", rescale)
         self.skip_scale = math.sqrt(1 + 2 * math.exp(highway_bias)) if rescale else 1.0
 
         linear = functools.partial(
@@ -97,7 +97,7 @@ class SRU(RecurrentLayer):
             use_bias=False,
             kernel_init=kernel_init,
             precision=precision,
-            dtype=_checks.float_dtype("dtype", dtype),
+            dtype=checks.float_dtype("dtype", dtype),
             param_dtype=param_dtype,
             rngs=rngs,
         )

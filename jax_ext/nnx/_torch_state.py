@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jax_ext._checks import Shape
+from jax_ext._core.checks import Shape
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 

@@ -5,10 +5,10 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ext._last_steps import last_steps
-from jax_ext._sequence import Sequences
-from jax_ext._sharding import sharded_like
-from jax_ext._steps import predecessors
+from jax_ext._sequence.last_steps import last_steps
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.steps import predecessors
+from jax_ext._sharding.operands import sharded_like
 
 
 def windows(inputs: Array, earlier: Array, sequences: Sequences) -> tuple[Array, Array]:

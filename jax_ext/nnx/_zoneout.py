@@ -6,8 +6,8 @@ import jax
 from flax import nnx
 from jax import Array
 
-from jax_ext import _checks
-from jax_ext._sharding import sharded_like
+from jax_ext._core import checks
+from jax_ext._sharding.operands import sharded_like
 from jax_ext.nnx._noise import Noise
 
 
@@ -15,7 +15,7 @@ class Zoneout(nnx.Module):
     """Has a `dropout` stream to draw masks from. `.train()`, `.eval()` and `nnx.view` switch it."""
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
-        self.rate = _checks.probability("zoneout", rate)
+        self.rate = checks.probability("zoneout", rate)
         self.deterministic = False
         self.rngs = rngs["dropout"].fork() if self.rate else nnx.data(None)
 

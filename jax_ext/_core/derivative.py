@@ -1,0 +1,79 @@
+"""Links the forward kernel to the backward one."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
+
+from jax_ext._core import primitive
+from jax_ext._core.spec import Arrays, Names, Pass
+from jax_ext._sharding.operands import vary_together
+
+Types = tuple[tuple[str, jax.ShapeDtypeStruct], ...]
+Residuals = tuple[Arrays, Array]
+"""What the forward pass saves, and an empty array whose shape marks the perturbed operands.
+
+JAX keeps one pytree structure for all traces of a call, whichever operands they perturb. So the
+structure must not depend on that, or a backward pass could get another trace's.
+"""
+
+
+def run(spec: Pass, operands: Arrays) -> Arrays:
+    """Runs a forward pass differentiably, on the kernels or in plain JAX."""
+    operands = vary_together(operands)
+    if spec.implementation == "xla":
+        return spec.in_plain_jax(operands)
+    values = _op_p.bind(*operands.values(), spec=spec, names=tuple(operands))
+    return dict(zip(spec.results, values, strict=True))
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, spec: Pass, names: Names) -> Any:
+    """The `custom_vjp` comes in only here, after any `vmap` inside the derivative.
+
+    A mapped one would give every member a gradient of the parameters that they share.
+    """
+    operands = dict(zip(names, primals, strict=True))
+    moving = {n: t for n, t in zip(names, tangents, strict=True) if type(t) is not ad.Zero}
+    types = tuple((name, jax.ShapeDtypeStruct(x.shape, x.dtype)) for name, x in operands.items())
+    starts = {name: operands[name] for name in moving}
+    pair = jax.jvp(lambda moved: _linked(spec, types, operands | moved), [starts], [moving])
+    return tuple([results[name] for name in spec.results] for results in pair)
+
+
+_op_p = primitive.new_primitive("jax_ext_op", _jvp)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _linked(spec: Pass, types: Types, operands: Arrays) -> Arrays:
+    return primitive.bind(spec, operands)
+
+
+def _forward(spec: Pass, types: Types, given: dict[str, Any]) -> tuple[Arrays, Residuals]:
+    operands = {name: operand.value for name, operand in given.items()}
+    saving = dataclasses.replace(spec, results=spec.results + spec.saved_results)
+    results = primitive.bind(saving, operands)
+    marks = jnp.zeros((0, *(int(given[name].perturbed) for name, _ in types)), bool)
+    return {name: results[name] for name in spec.results}, (
+        spec.residuals(operands, results),
+        marks,
+    )
+
+
+def _backward(
+    spec: Pass, types: Types, residuals: Residuals, cotangents: dict[str, Any]
+) -> tuple[dict[str, Any]]:
+    saved, marks = residuals
+    wanted = spec.gradients(tuple(name for name, _ in itertools.compress(types, marks.shape[1:])))
+    given = {n: x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
+    gradients = primitive.pull_back(spec, saved, given, {n: x for n, x in types if n in wanted})
+    return ({name: gradients.get(name) for name, _ in types},)
+
+
+_linked.defvjp(_forward, _backward, symbolic_zeros=True)
