@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ext._conv.spec import ConvPass, saves_slopes
+from jax_ext._conv.passes import ConvPass
+from jax_ext._conv.spec import saves_slopes
 from jax_ext._core import derivative
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import data_dtype, state_dtype

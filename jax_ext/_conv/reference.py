@@ -1,34 +1,28 @@
 """Both passes in plain JAX, with the kernels' operands and results."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_ext._conv.spec import ConvSpec
 from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._sequence.steps import StepFlag, positions_along
-
-if TYPE_CHECKING:
-    from jax_ext._conv.spec import ConvPass
 
 # XLA fuses this many shifted adds well. Wider filters loop, which keeps compile times short.
 _MAX_UNROLLED_TAPS = 32
 
 
-def run(spec: ConvPass, operands: Arrays) -> Arrays:
+def run(spec: ConvSpec, operands: Arrays) -> Arrays:
     results = (_backward if spec.backward else _forward)(spec, operands)
     return spec.as_results(results)
 
 
-def _forward(spec: ConvPass, operands: Arrays) -> Arrays:
+def _forward(spec: ConvSpec, operands: Arrays) -> Arrays:
     z = _pre_activation(spec, operands)
     return {"output": jax.nn.silu(z), "slopes": _silu_slope(z)} if spec.silu else {"output": z}
 
 
-def _backward(spec: ConvPass, operands: Arrays) -> Arrays:
+def _backward(spec: ConvSpec, operands: Arrays) -> Arrays:
     shape = spec.output_shape(operands)
     d_output = jnp.broadcast_to(operands["d_output"].astype(spec.state_dtype), shape)
     # Without x, no gradient that is wanted depends on it.
@@ -54,7 +48,7 @@ def _without_padding(values: Array, operands: Arrays) -> Array:
     return jnp.where(StepFlag.PADDING.marks(operands["flags"]), 0, values)
 
 
-def _pre_activation(spec: ConvPass, operands: Arrays) -> Array:
+def _pre_activation(spec: ConvSpec, operands: Arrays) -> Array:
     axis = spec.time_axis
 
     def in_order(values: Array) -> Array:
@@ -81,7 +75,7 @@ def _pre_activation(spec: ConvPass, operands: Arrays) -> Array:
     return _without_padding(in_order(z + operands.get("bias", 0)), operands)
 
 
-def _history(spec: ConvPass, x: Array, operands: Arrays) -> Array:
+def _history(spec: ConvSpec, x: Array, operands: Arrays) -> Array:
     """W - 1 more steps and then x, with the carry laid just before each row's first valid step."""
     axis, slots = spec.time_axis, spec.taps - 1
 
@@ -100,7 +94,7 @@ def _history(spec: ConvPass, x: Array, operands: Arrays) -> Array:
     return jnp.where((slot >= 0) & (slot < slots), carry, history)
 
 
-def _reach(spec: ConvPass, flags: Array, operands: Arrays) -> Array:
+def _reach(spec: ConvSpec, flags: Array, operands: Arrays) -> Array:
     """How many steps of its segment, or of the carry, each step can see. Padding sees none."""
     positions = positions_along(flags.shape, spec.time_axis)
     starts = lax.cummax(jnp.where(StepFlag.CONTINUE.marks(flags), 0, positions), spec.time_axis)

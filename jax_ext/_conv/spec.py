@@ -9,10 +9,8 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
 
-from jax_ext._conv import reference, time_shards
 from jax_ext._core.checks import Shape
 from jax_ext._core.spec import Arrays, Names, SequencePass
-from jax_ext._sharding.time_shards import TimeShards
 
 # These two mirror rust/core/src/conv.rs.
 MAX_TAPS = 1024
@@ -25,7 +23,7 @@ def saves_slopes(taps: int, silu: bool) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ConvPass(SequencePass):
+class ConvSpec(SequencePass):
     family = "conv"
 
     taps: int
@@ -76,12 +74,6 @@ class ConvPass(SequencePass):
         size, value_bytes = math.prod(output_shape), self.state_dtype.itemsize
         allowance = max_dim(size * self.data_dtype.itemsize // 21, 10**6) // value_bytes
         return max_dim(reaches, min_dim(allowance, reaches + size * (self.taps + 1)))
-
-    def in_plain_jax(self, operands: Arrays) -> Arrays:
-        return reference.run(self, operands)
-
-    def on_time_shard(self, operands: Arrays, shards: TimeShards) -> Arrays:
-        return time_shards.run(self, operands, shards)
 
     @property
     def saved_results(self) -> Names:

@@ -1,24 +1,19 @@
 """A convolution on one shard of time. The steps before it, its halo, become its carry."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_ext._conv.spec import ConvSpec
 from jax_ext._core import ffi
 from jax_ext._core.spec import Arrays
 from jax_ext._sequence.steps import StepFlag, first_valid_turn, head, positions_along, resumed, tail
 from jax_ext._sharding.time_shards import TimeShards
 
-if TYPE_CHECKING:
-    from jax_ext._conv.spec import ConvPass
 
-
-def run(spec: ConvPass, operands: Arrays, shards: TimeShards) -> Arrays:
+def run(spec: ConvSpec, operands: Arrays, shards: TimeShards) -> Arrays:
     """Parameters' and the carry's gradients are this shard's part, to be summed."""
     if spec.taps == 1:
         return ffi.run(spec, operands)
@@ -40,7 +35,7 @@ def run(spec: ConvPass, operands: Arrays, shards: TimeShards) -> Arrays:
 class _Halo:
     """Its slots are the W - 1 steps before the shard's first valid one, oldest first."""
 
-    def __init__(self, spec: ConvPass, operands: Arrays, shards: TimeShards) -> None:
+    def __init__(self, spec: ConvSpec, operands: Arrays, shards: TimeShards) -> None:
         self.spec, self.shards, self.axis, self.slots = spec, shards, spec.time_axis, spec.taps - 1
         self.shape = spec.output_shape(operands)
         self.steps = self.shape[self.axis]

@@ -12,6 +12,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from jax_ext._core.shards import ShardedPass
 from jax_ext._core.spec import Arrays, Names, Pass, Run, cotangent, flat, tangent
 from jax_ext._sharding import partitioner
 
@@ -153,7 +154,8 @@ def _with_kernels(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
     """A linearised pass that was not transposed is part of a forward-mode higher derivative."""
     if spec.linearised or spec.implementation == "xla":
         return _lowering(_in_plain_jax)(context, *values, spec=spec, names=names)
-    return partitioner.lower(context, *values, spec=spec, names=names)
+    operands = dict(zip(names, context.avals_in, strict=True))
+    return partitioner.lower(context, values, ShardedPass(spec, operands))
 
 
 def _without_kernels(spec: Pass, operands: Arrays) -> Arrays:

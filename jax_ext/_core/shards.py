@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ext._core import ffi
-from jax_ext._core.spec import Pass, SequencePass
+from jax_ext._core.spec import Pass, SequencePass, flat
 from jax_ext._sharding.device_grid import DeviceGrid
 from jax_ext._sharding.time_shards import TimeShards
 
@@ -25,7 +25,12 @@ class ShardedPass:
             name: {a for a in cuttable & spec.axes_of(name, len(shape)) if own[a] == shape[a]}
             for name, own in self.shapes.items()
         }
-        """For each operand, then each result: the axes on which it is cut as the output is."""
+
+    def __str__(self) -> str:
+        return f"{self.spec} {tuple(self.operands)}"
+
+    def run_whole(self, *operands: Array) -> list[Array]:
+        return flat(ffi.run, *operands, spec=self.spec, names=tuple(self.operands))
 
     def lay_out(self, grid: DeviceGrid, tiles: dict[str, np.ndarray]) -> DeviceGrid:
         """Follows the large array that is cut most finely. XLA moves the others to match it."""

@@ -5,11 +5,9 @@ As in the kernels, terms are taken relative to the largest. That pivot is held c
 changes no derivative, and makes those that JAX derives as well centred as the values.
 """
 
-from __future__ import annotations
-
 import functools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._potential.saturation import with_saturating_gradients
-
-if TYPE_CHECKING:
-    from jax_ext._potential.spec import PotentialPass
+from jax_ext._potential.spec import PotentialSpec
 
 _LN_2 = math.log(2)
 
@@ -33,13 +29,13 @@ class _Component(NamedTuple):
     log_height: Array
 
 
-def run(spec: PotentialPass, operands: Arrays) -> Arrays:
+def run(spec: PotentialSpec, operands: Arrays) -> Arrays:
     operands = {name: operand.astype(spec.state_dtype) for name, operand in operands.items()}
     results = _backward(spec, operands) if spec.backward else _forward(operands)
     return spec.as_results(results)
 
 
-def _backward(spec: PotentialPass, operands: Arrays) -> Arrays:
+def _backward(spec: PotentialSpec, operands: Arrays) -> Arrays:
     shape = spec.output_shape(operands)
     operands = operands | {"x": jnp.broadcast_to(operands["x"], shape)}
     moving = spec.moving_operands(operands)

@@ -12,13 +12,12 @@ from jax.core import max_dim, min_dim
 
 from jax_ext._core.checks import Shape
 from jax_ext._core.spec import Arrays, Names, Pass
-from jax_ext._potential import reference
 
 MAX_COMPONENTS = 4096  # as in rust/core/src/potential.rs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PotentialPass(Pass):
+class PotentialSpec(Pass):
     family = "potential"
     saves_only_operands = True
 
@@ -66,9 +65,6 @@ class PotentialPass(Pass):
         # A share for each warp that has work, up to what a GPU holds, and to x's size or 8 MB.
         spare = min_dim(share * min_dim(size // 32, 4608), max_dim(size, 2**21))
         return tables + mixtures * share + spare
-
-    def in_plain_jax(self, operands: Arrays) -> Arrays:
-        return reference.run(self, operands)
 
     def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
         return operands | {"f_prime": results["f_prime"]}

@@ -1,14 +1,13 @@
-"""Lowers a pass so that XLA runs it shard by shard. All use of JAX's internals is here.
+"""Lowers a call so that XLA runs it shard by shard. All use of JAX's internals is here.
 
 `custom_partitioning` learns the program's mesh only for primitives on a private list. Joining that
 list would rule out abstract meshes, and programs with several meshes. So we read a mesh off the
 shardings that XLA reports.
 """
 
-import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -18,17 +17,25 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh
 
-from jax_ext._core import ffi
-from jax_ext._core.shards import ShardedPass
-from jax_ext._core.spec import Names, Pass, flat
 from jax_ext._sharding.device_grid import DeviceGrid, GridAxis
 
 
-def lower(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
-    """The lowering rule of a pass that runs on the kernels."""
-    whole = functools.partial(flat, ffi.run, spec=spec, names=names)
+class Call(Protocol):
+    """What is lowered. Its `str` must tell it from any call that gives other results."""
+
+    output_shape: tuple[int, ...]
+    operands: Mapping[str, Any]
+    axes: dict[str, set[int]]
+    """For each operand, then each result: the axes on which it is cut as the output is."""
+
+    def lay_out(self, grid: DeviceGrid, tiles: dict[str, np.ndarray]) -> DeviceGrid: ...
+    def run(self, layout: DeviceGrid, shards: Sequence[Array]) -> list[Array]: ...
+    def run_whole(self, *operands: Array) -> list[Array]: ...
+
+
+def lower(context: Any, values: Sequence[Any], sharded: Call) -> Any:
+    whole, count = sharded.run_whole, len(values)
     grid = _grid_of(context.module_context.axis_context)
-    sharded = ShardedPass(spec, dict(zip(names, context.avals_in, strict=True)))
     if grid.automatic_size == 1 or 0 in sharded.output_shape or not _can_call_back(context):
         return mlir.lower_fun(whole)(context, *values)
 
@@ -44,7 +51,7 @@ def lower(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
                 return sharded.run(layout, shards)
 
         shardings = [layout.sharding(axes) for axes in sharded.axes.values()]
-        return layout.mesh, on_shard, shardings[len(names) :], tuple(shardings[: len(names)])
+        return layout.mesh, on_shard, shardings[count:], tuple(shardings[:count])
 
     call = custom_partitioning(lambda *operands: whole(*operands))
     call.def_partition(partition, decode_shardings=False, sharding_rule=_rule(sharded))
@@ -57,7 +64,7 @@ def lower(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
         axis_context=mlir.ShardingContext(len(devices), devices), keepalives=callbacks
     )
     # The call names `partition` by its address. A cache key that leaves that out needs this tag.
-    tagged = set_xla_metadata(jax_ext=f"{spec} {names}")(call)
+    tagged = set_xla_metadata(jax_ext=str(sharded))(call)
     return mlir.lower_fun(tagged)(context.replace(module_context=module), *values)
 
 
@@ -98,7 +105,7 @@ def _tiles(array: Any) -> np.ndarray:
     return np.reshape(sharding.tile_assignment_devices(), (*counts, -1))
 
 
-def _rule(sharded: ShardedPass) -> SdyShardingRule:
+def _rule(sharded: Call) -> SdyShardingRule:
     """Tells Shardy which axes go together. Every other axis is a factor of its own."""
     rank = len(sharded.output_shape)
     factors = [

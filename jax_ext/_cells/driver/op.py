@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ext._cells.driver.cell import Cell
-from jax_ext._cells.driver.spec import ScanPass
+from jax_ext._cells.driver.passes import ScanPass
 from jax_ext._core import checks, derivative
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import complex_if_any, data_dtype, exact_dtype, state_dtype

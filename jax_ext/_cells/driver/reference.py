@@ -1,28 +1,23 @@
 """Both passes in plain JAX, with the kernels' operands and results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_ext._cells.driver.spec import ScanSpec
 from jax_ext._core.checks import Shape
 from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._sequence.steps import StepFlag, predecessors
 
-if TYPE_CHECKING:
-    from jax_ext._cells.driver.spec import ScanPass
 
-
-def run(spec: ScanPass, operands: Arrays) -> Arrays:
+def run(spec: ScanSpec, operands: Arrays) -> Arrays:
     shape = spec.output_shape(operands)
     results = (_backward if spec.backward else _forward)(spec, operands, shape)
     return spec.as_results(results)
 
 
-def slopes(spec: ScanPass, operands: Arrays) -> Array:
+def slopes(spec: ScanSpec, operands: Arrays) -> Array:
     """Each state's derivative in the one before. Only affine cells have them in a forward pass."""
     shape = spec.output_shape(operands)
     steps = {
@@ -34,7 +29,7 @@ def slopes(spec: ScanPass, operands: Arrays) -> Array:
     return _unless(steps, StepFlag.PADDING, _unless(steps, StepFlag.FROM_NOTHING, slope), 1)
 
 
-def _forward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
+def _forward(spec: ScanSpec, operands: Arrays, shape: Shape) -> Arrays:
     def advance(state: Array, step: Arrays) -> tuple[Array, Arrays]:
         previous = _unless(step, StepFlag.FROM_NOTHING, _unless(step, StepFlag.PADDING, state))
         state, output = spec.cell.advance(step, previous)
@@ -44,7 +39,7 @@ def _forward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
     return {**results, "final_carry": carry}
 
 
-def _backward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
+def _backward(spec: ScanSpec, operands: Arrays, shape: Shape) -> Arrays:
     def pull_back(d_state: Array, step: Arrays) -> tuple[Array, Arrays]:
         d_previous, gradients = spec.cell.pull_back(
             step,
@@ -64,14 +59,14 @@ def _backward(spec: ScanPass, operands: Arrays, shape: Shape) -> Arrays:
     return {**results, "d_initial_carry": d_carry}
 
 
-def _previous_states(spec: ScanPass, operands: Arrays, shape: Shape) -> Array:
+def _previous_states(spec: ScanSpec, operands: Arrays, shape: Shape) -> Array:
     states = jnp.broadcast_to(operands["states"].astype(spec.state_dtype), shape)
     start, flags = operands.get("initial_carry"), operands.get("flags")
     return predecessors(states, start, flags, spec.time_axis, spec.reverse)
 
 
 def _sweep(
-    spec: ScanPass,
+    spec: ScanSpec,
     body: Callable[[Array, Arrays], tuple[Array, Arrays]],
     operands: Arrays,
     start: str,

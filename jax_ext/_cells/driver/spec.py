@@ -10,15 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_ext._cells.driver import reference, time_shards
 from jax_ext._cells.driver.cell import Cell
 from jax_ext._core.checks import Shape
 from jax_ext._core.spec import Arrays, Names, SequencePass, cotangent
-from jax_ext._sharding.time_shards import TimeShards
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ScanPass(SequencePass):
+class ScanSpec(SequencePass):
     family = "scan"
 
     cell: Cell
@@ -66,12 +64,6 @@ class ScanPass(SequencePass):
         tile_values = output_shape[self.time_axis] // 124 * values_per_tile
         sequences = math.prod(self.result_shape("final_carry", output_shape))
         return sequences * jax.core.max_dim(shares, tile_values)
-
-    def in_plain_jax(self, operands: Arrays) -> Arrays:
-        return reference.run(self, operands)
-
-    def on_time_shard(self, operands: Arrays, shards: TimeShards) -> Arrays:
-        return time_shards.run(self, operands, shards)
 
     @property
     def saved_results(self) -> Names:

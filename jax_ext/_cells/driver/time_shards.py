@@ -1,28 +1,24 @@
 """A recurrence on one shard of time. Only states and per-channel summaries cross devices."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_ext._cells.driver import reference
+from jax_ext._cells.driver.spec import ScanSpec
 from jax_ext._core import ffi
 from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._sequence.steps import StepFlag, head, resumed, tail
 from jax_ext._sharding.time_shards import TimeShards
 
-if TYPE_CHECKING:
-    from jax_ext._cells.driver.spec import ScanPass
-
 # As in the kernels: past this, a composed map could overflow or cancel where a loop does not.
 _MAX_GROWTH = 4096
 
 
-def run(spec: ScanPass, operands: Arrays, shards: TimeShards) -> Arrays:
+def run(spec: ScanSpec, operands: Arrays, shards: TimeShards) -> Arrays:
     """The carry that leaves the last shard is 0 on the others, so that it can be summed."""
     start, end = "initial_carry", "final_carry"
     required = map(cotangent, spec.cell.inputs) if spec.backward else ["output"]
@@ -58,7 +54,7 @@ def run(spec: ScanPass, operands: Arrays, shards: TimeShards) -> Arrays:
     return results
 
 
-def _state_before(spec: ScanPass, operands: Arrays, shards: TimeShards) -> Array:
+def _state_before(spec: ScanSpec, operands: Arrays, shards: TimeShards) -> Array:
     """What the forward pass started this shard's first valid step from, if not from nothing."""
     axis = spec.time_axis
     last_state = tail(operands["states"], 1, axis, spec.reverse).astype(spec.state_dtype)
@@ -68,7 +64,7 @@ def _state_before(spec: ScanPass, operands: Arrays, shards: TimeShards) -> Array
     return jnp.where(continues, shards.from_earlier(last_state), operands.get("initial_carry", 0))
 
 
-def _slope(summary: ScanPass, operands: Arrays, start: str) -> Array:
+def _slope(summary: ScanSpec, operands: Arrays, start: str) -> Array:
     """How a shard's last value moves with its start, or NaN where that cannot be trusted."""
     slopes = reference.slopes(summary, operands)
     logs = jnp.log(jnp.abs(slopes))

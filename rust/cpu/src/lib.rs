@@ -16,6 +16,7 @@ mod real;
 mod scan;
 mod simd;
 mod state;
+mod strip;
 mod strips;
 
 pub use conv::{conv_backward, conv_forward};

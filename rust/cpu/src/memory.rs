@@ -12,7 +12,7 @@ use ndarray::{ArrayViewMut3, Axis};
 use crate::prefetch::Track;
 use crate::simd::vectorised;
 use crate::state::{State, is_stored_as, narrow, widen};
-use crate::strips::{Strip, row_axis};
+use crate::strip::{Strip, row_axis};
 
 /// The widest strip. A step's values then stay in the L1 cache, and still fill whole DRAM bursts.
 pub const MAX_LANES: usize = 512;

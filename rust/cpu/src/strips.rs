@@ -9,6 +9,7 @@ use ndarray::{ArrayViewMut5, Axis};
 
 use crate::Threads;
 use crate::memory::Writer;
+use crate::strip::{Strip, row_axis};
 
 /// Strips start on a cache line, even for 16-bit data, so that threads seldom share one.
 const CHANNEL_ALIGNMENT: usize = 32;
@@ -17,36 +18,6 @@ const ELEMENTS_PER_THREAD: usize = 1 << 15;
 /// Threads claim small strips several at a time, so that each works through one stretch of memory.
 const ELEMENTS_PER_CLAIM: usize = 1 << 14;
 const MAX_CLAIM: usize = 32;
-
-/// Some neighbouring channels of one row, or all channels of some neighbouring rows, over all steps.
-pub struct Strip {
-    /// Its place in the order that strips are handed out: by row, then by channels.
-    pub index: usize,
-    /// They differ only along the [`row_axis`].
-    pub rows: Range<usize>,
-    pub channels: Range<usize>,
-}
-
-impl Strip {
-    pub fn lanes(&self) -> usize {
-        self.rows.len() * self.channels.len()
-    }
-}
-
-/// The axis along which one row follows another, if there are several.
-pub fn row_axis(frame: &Frame) -> Option<usize> {
-    frame.batch_axes().rfind(|&axis| frame.shape[axis] > 1)
-}
-
-/// Whether neighbouring rows share their values of `array`, or lack it.
-pub fn rows_share<M>(frame: &Frame, array: &Option<Array<M>>) -> bool {
-    array.as_ref().zip(row_axis(frame)).is_none_or(|(array, axis)| array.shape[axis] == 1)
-}
-
-/// Whether a step's rows lie side by side in memory.
-pub fn is_time_major(frame: &Frame) -> bool {
-    row_axis(frame).is_some_and(|axis| axis > frame.time_axis)
-}
 
 /// How one call is cut.
 #[derive(Clone, Copy)]

@@ -15,7 +15,8 @@ use crate::memory::{Lanes, Reader, Writer, read_row};
 use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 use crate::state::add_to;
-use crate::strips::{Strip, part};
+use crate::strip::Strip;
+use crate::strips::part;
 
 /// The filter's gradient moves to `f64` totals this often, so that its error does not grow with T.
 const STEPS_PER_SUBTOTAL: usize = 256;

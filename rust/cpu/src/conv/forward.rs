@@ -9,7 +9,8 @@ use crate::Threads;
 use crate::memory::{Lanes, Writer, read_row};
 use crate::real::Real;
 use crate::simd::{Isa, vectorised};
-use crate::strips::{Strip, part};
+use crate::strip::Strip;
+use crate::strips::part;
 
 struct Results<'a> {
     output: Writer<'a>,

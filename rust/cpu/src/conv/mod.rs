@@ -16,7 +16,8 @@ use crate::Threads;
 use crate::memory::MAX_LANES;
 use crate::real::Real;
 use crate::simd::Isa;
-use crate::strips::{Strips, is_time_major, rows_share};
+use crate::strip::{is_time_major, rows_share};
+use crate::strips::Strips;
 
 /// The lanes in a window's block, and fewer for calls that would leave most of those empty.
 const BLOCK: usize = 64;

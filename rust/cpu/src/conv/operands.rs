@@ -11,7 +11,7 @@ use super::window::Window;
 use crate::memory::{Lanes, MAX_LANES, Reader};
 use crate::prefetch::Track;
 use crate::real::Real;
-use crate::strips::Strip;
+use crate::strip::Strip;
 
 /// Steps that belong together.
 pub struct Segment {

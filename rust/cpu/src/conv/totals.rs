@@ -6,7 +6,7 @@ use jax_ext_core::{Array, Frame};
 
 use crate::memory::row_offset;
 use crate::state::{add_to, narrow};
-use crate::strips::Strip;
+use crate::strip::Strip;
 
 /// A strip's share of each gradient: by step along the gradient's time axis, then by lane.
 pub type Shares = [Vec<f64>; 2];

@@ -5,7 +5,8 @@ use std::sync::{Mutex, OnceLock};
 use jax_ext_core::Array;
 use jax_ext_core::potential::{Backward, Mixtures};
 
-use super::batch::{LANES, Lanes, Shared, batches, each_lane};
+use super::LANES;
+use super::batch::{Lanes, Shared, batches, each_lane};
 use super::mixture::{Component, Mixture, Moments, SLOPE_PER_DISTANCE, Term};
 use super::tasks::{Task, Tasks};
 use crate::Threads;

@@ -5,11 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use jax_ext_core::Array;
 use jax_ext_core::potential::Mixtures;
 
+use super::LANES;
 use super::tasks::Task;
 use crate::real::Real;
 use crate::state::{narrow, widen};
-
-pub const LANES: usize = 64;
 
 pub type Lanes<S> = [S; LANES];
 

@@ -4,7 +4,8 @@ use std::sync::Mutex;
 
 use jax_ext_core::potential::{Forward, Mixtures};
 
-use super::batch::{LANES, Shared, batches, each_lane};
+use super::LANES;
+use super::batch::{Shared, batches, each_lane};
 use super::mixture::Mixture;
 use super::tasks::{Task, Tasks};
 use crate::Threads;

@@ -7,7 +7,8 @@ use std::f64::consts::{LN_2, TAU};
 use jax_ext_core::Array;
 use jax_ext_core::potential::Mixtures;
 
-use super::batch::{LANES, Lanes, each_lane};
+use super::LANES;
+use super::batch::{Lanes, each_lane};
 use crate::real::Real;
 use crate::simd::Isa;
 use crate::state::widen;

@@ -13,6 +13,8 @@ use jax_ext_core::potential::{Backward, Forward};
 
 use crate::Threads;
 
+const LANES: usize = 64;
+
 /// Evaluates the potential and its derivative.
 pub fn potential_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     match call.mixtures.weight.dtype {

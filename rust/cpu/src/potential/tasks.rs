@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jax_ext_core::potential::Mixtures;
 
-use super::batch::LANES;
+use super::LANES;
 use crate::Threads;
 
 /// Few mixtures are split until there are about this many tasks.

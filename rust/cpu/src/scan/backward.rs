@@ -15,7 +15,8 @@ use crate::Threads;
 use crate::memory::{Lanes, Reader, Writer, read_row, row_offset};
 use crate::simd::vectorised;
 use crate::state::{State, add_to, narrow};
-use crate::strips::{Strip, part};
+use crate::strip::Strip;
+use crate::strips::part;
 
 /// Parameter gradients move to `f64` totals this often, so that their error does not grow with T.
 const STEPS_PER_SUBTOTAL: usize = MAX_TILE_STEPS;

@@ -10,7 +10,8 @@ use super::{Pass, strips_of};
 use crate::Threads;
 use crate::memory::{Lanes, Writer, read_row};
 use crate::state::State;
-use crate::strips::{Strip, part};
+use crate::strip::Strip;
+use crate::strips::part;
 
 struct Results<'a> {
     output: Writer<'a>,

@@ -15,7 +15,8 @@ use crate::Threads;
 use crate::memory::MAX_LANES;
 use crate::simd::Isa;
 use crate::state::State;
-use crate::strips::{Strips, is_time_major, rows_share};
+use crate::strip::{is_time_major, rows_share};
+use crate::strips::Strips;
 use kernels::Kernels;
 
 /// Fewer lanes than this leave vectors part empty, and do not repay a call for each step.

@@ -11,7 +11,7 @@ use super::kernels::Tile;
 use crate::memory::{Lanes, MAX_LANES, Reader, read_row};
 use crate::prefetch::Track;
 use crate::state::State;
-use crate::strips::Strip;
+use crate::strip::Strip;
 
 /// The most steps in a tile. No tile crosses a multiple of this.
 pub const MAX_TILE_STEPS: usize = 64;

@@ -1,6 +1,7 @@
 //! Turns a convolution's call into launches. Nothing here touches the GPU.
 
 mod coverage;
+mod program;
 mod schedule;
 mod tiling;
 mod variant;
