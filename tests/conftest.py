@@ -35,7 +35,10 @@ def pytest_addoption(parser):
         help="run every case, whatever the part, with XLA's compiler at its defaults",
     )
     parser.addoption(
-        "--examples", type=int, default=240, help="how many calls tests/test_drawn.py draws in all"
+        "--examples",
+        type=int,
+        default=240,
+        help="how many calls tests/ops/test_drawn.py draws in all",
     )
 
 

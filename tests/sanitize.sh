@@ -10,7 +10,7 @@ export XLA_PYTHON_CLIENT_ALLOCATOR=platform
 export XLA_FLAGS="--xla_gpu_autotune_level=0 ${XLA_FLAGS:-}"
 
 # The other files need packages, such as Jupyter's, that a GPU machine may lack.
-mapfile -t files < <(grep -lF mark.sanitize tests/test_*.py)
+mapfile -t files < <(grep -lF mark.sanitize tests/*/test_*.py)
 
 (($#)) || set -- memcheck racecheck synccheck initcheck
 for tool in "$@"; do

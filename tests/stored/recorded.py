@@ -3,7 +3,7 @@
 Each folder beside this file is a format version. It is written once, by the release that
 introduces the format and on the oldest JAX that it supports, and never changes:
 
-    PYTHONPATH=tests python tests/stored/recorded.py tests/stored/v1
+    PYTHONPATH=tests/support python tests/stored/recorded.py tests/stored/v1
 """
 
 import functools

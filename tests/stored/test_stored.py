@@ -10,11 +10,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from flax import nnx
-from recorded import LAYERS, PLATFORMS, is_double, layer_outputs, with_gradients
 
 from jax_ext import _native
 from jax_ext import nnx as layers
 from problems import TOLERANCES, assert_close, problem
+from recorded import LAYERS, PLATFORMS, is_double, layer_outputs, with_gradients
 
 V1 = Path(__file__).parent / "v1"
 with np.load(V1 / "exports.npz") as archive:

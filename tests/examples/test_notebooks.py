@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-FOLDER = Path(__file__).parents[1] / "notebooks"
+FOLDER = Path(__file__).parents[2] / "notebooks"
 MAX_BYTES = 400_000
 ABSOLUTE_PATH = re.compile(r"(?<![\w./])(/[\w.-]+){2,}|\b[A-Z]:\\")
 

@@ -9,7 +9,7 @@ import pytest
 
 import jax_ext
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = [
     pytest.param(block, id=page.name)

@@ -8,7 +8,7 @@ import pytest
 
 from jax_ext import _native
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 OPS = {
     "indrnn": "x, x",
     "linear_scan": "x, x",
