@@ -9,9 +9,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-import conv_peers
-import scan_peers
-from cases import Row
+from harness.case import Row
+from peers import conv_peers, scan_peers
 
 PLAIN_JAX = (*scan_peers.IN_JAX, *conv_peers.IN_JAX)
 # Arithmetic bounds the potential, and the sweep has too many rows.

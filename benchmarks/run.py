@@ -13,24 +13,22 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-import conv_cases
-import conv_peers
-import first_use
-import growth
 import jax_ext
-import model_rows
-import op_rows
-import potential_cases
-import potential_peers
-import scan_cases
-import scan_peers
-import stacked_cache
-import sweep
-import timing
-import workers
-from cases import Case, Row
-from contender import Peers
-from op_rows import PeerFilter
+from cases import (
+    conv_cases,
+    first_use,
+    growth,
+    model_rows,
+    potential_cases,
+    scan_cases,
+    stacked_cache,
+    sweep,
+)
+from harness import op_rows, timing, workers
+from harness.case import Case, Row
+from harness.contender import Peers
+from harness.op_rows import PeerFilter
+from peers import conv_peers, potential_peers, scan_peers
 
 COLUMNS = "{:46} {:>8} {:>8} {:>8} {:>7} {:>7}  {:27} {}"
 PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core")

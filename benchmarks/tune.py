@@ -19,13 +19,12 @@ os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
 
 import jax
 
-import op_rows
 import run
-import tilings
-import timing
-from cases import Case, Inputs
-from contender import of_jax
-from tilings import Numbers
+from harness import op_rows, timing
+from harness.case import Case, Inputs
+from harness.contender import of_jax
+from tuning import tilings
+from tuning.tilings import Numbers
 
 
 def pass_of(case: Case, backward: bool, inputs: list[Inputs]) -> tuple[Any, list[Any]]:

@@ -9,7 +9,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 import jax_ext
-from cases import Case, Inputs, Keys, Row, ahead_of_plain_jax, all_of, normal, segment_ids, within
+from harness.case import (
+    Case,
+    Inputs,
+    Keys,
+    Row,
+    ahead_of_plain_jax,
+    all_of,
+    normal,
+    segment_ids,
+    within,
+)
 
 MAIN_SHAPES = ("pixels", "words", "wide", "long")
 OPTIONS = ("lengths", "segments", "reverse", "time_major", "zoneout")

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import timing
-from cases import Case, Inputs, Measure, Row, at_least_float32
-from contender import Contender, Peers, of_jax, ready
+from harness import timing
+from harness.case import Case, Inputs, Measure, Row, at_least_float32
+from harness.contender import Contender, Peers, of_jax, ready
 
 PeerFilter = Callable[[str], object]
 Timer = Callable[[list[Inputs]], Row]

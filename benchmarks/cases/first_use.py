@@ -8,8 +8,8 @@ import time
 
 import jax
 
-from cases import Case, Measure
-from contender import of_jax
+from harness.case import Case, Measure
+from harness.contender import of_jax
 
 COLD_SECONDS, WARM_SECONDS = 1, 0.05
 SAMPLED_SHAPES = ("wide", "speech", "broad", "images")

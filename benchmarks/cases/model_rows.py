@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-import timing
-from cases import Measure, Row
-from contender import gpu_module, of_jax, of_torch, ready
+from harness import timing
+from harness.case import Measure, Row
+from harness.contender import gpu_module, of_jax, of_torch, ready
+from harness.op_rows import PeerFilter
 from jax_ext.nnx import QRNNLayer
-from op_rows import PeerFilter
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
 import pixel_mnist
 
 TRAINING_SPEED_UP = 8

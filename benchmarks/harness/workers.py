@@ -8,8 +8,8 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 
-import timing
-from cases import Measure, Row
+from harness import timing
+from harness.case import Measure, Row
 
 Prepare = Callable[[], Measure]
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-import timing
-from cases import Measure, Row, near_baseline
-from scan_cases import ScanCase
+from cases.scan_cases import ScanCase
+from harness import timing
+from harness.case import Measure, Row, near_baseline
 
 LAYERS = 12
 TOKENS = 256

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import timing
+from harness import timing
 
 SHAPES: dict[str, tuple[int, ...]] = {
     "pixels": (32, 784, 128),

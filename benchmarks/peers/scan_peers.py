@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-import timing
-from affine_cells import coefficients, in_jax, in_torch, scanned
-from cases import Case, Inputs
-from contender import Contender, Peers, from_torch, gpu_module, of_jax, of_torch, to_torch
+from harness import timing
+from harness.case import Case, Inputs
+from harness.contender import Contender, Peers, from_torch, gpu_module, of_jax, of_torch, to_torch
+from peers.affine_cells import coefficients, in_jax, in_torch, scanned
 
 # Unrolling saves launches on a GPU. On a CPU, much of it is several times slower than none.
 UNROLLS = {"gpu": (8, 64), "cpu": (1, 2, 4, 8)}

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 import jax_ext
-from cases import Case, Inputs, Keys, Row, ahead_of_plain_jax, near_baseline, normal
+from harness.case import Case, Inputs, Keys, Row, ahead_of_plain_jax, near_baseline, normal
 
 COMPONENTS = 125
 SIGMAS = {"potential_broad": 0.3, "potential_narrow": 2 / 124}

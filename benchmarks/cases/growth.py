@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from cases import Case, Row
-from contender import Peers
-from conv_cases import ConvCase
-from scan_cases import ScanCase
+from cases.conv_cases import ConvCase
+from cases.scan_cases import ScanCase
+from harness.case import Case, Row
+from harness.contender import Peers
 
 FACTOR = 10
 ALLOWANCE = 1.1

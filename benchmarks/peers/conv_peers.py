@@ -8,8 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cases import Case, Inputs
-from contender import Contender, Peers, Skipped, from_torch, gpu_module, of_jax, of_torch, to_torch
+from harness.case import Case, Inputs
+from harness.contender import (
+    Contender,
+    Peers,
+    Skipped,
+    from_torch,
+    gpu_module,
+    of_jax,
+    of_torch,
+    to_torch,
+)
 
 
 def _padding(case: Case, taps: int) -> tuple[int, int]:

@@ -9,9 +9,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import timing
-from cases import Case
-from contender import Contender, Peers, Skipped, from_torch, gpu_module, of_jax, of_torch, to_torch
+from harness import timing
+from harness.case import Case
+from harness.contender import (
+    Contender,
+    Peers,
+    Skipped,
+    from_torch,
+    gpu_module,
+    of_jax,
+    of_torch,
+    to_torch,
+)
 
 COMPILE_SECONDS = 30
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from cases import Case
-from conv_cases import ConvCase
-from potential_cases import PotentialCase
-from scan_cases import OPS, SERIAL_OPS
+from cases.conv_cases import ConvCase
+from cases.potential_cases import PotentialCase
+from cases.scan_cases import OPS, SERIAL_OPS
+from harness.case import Case
 
 SOLO, SERIAL, PARALLEL, SPLIT = range(4)
 GATED_OPS = ("qrnn_pool", "min_gru", "rg_lru")

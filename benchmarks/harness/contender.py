@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import timing
-from cases import Case, Row
+from harness import timing
+from harness.case import Case, Row
 
 T = TypeVar("T")
 

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 from jax import Array, lax
 
-import conv_peers
-import scan_peers
-from cases import Case, Row
-from contender import Contender, Peers, of_jax
-from conv_cases import ConvCase
-from scan_cases import OPS, ScanCase
+from cases.conv_cases import ConvCase
+from cases.scan_cases import OPS, ScanCase
+from harness.case import Case, Row
+from harness.contender import Contender, Peers, of_jax
+from peers import conv_peers, scan_peers
 
 DRAWS = 60
 LIMITS = (4096, 131072, 8192)

@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 import jax_ext
-from cases import (
+from harness.case import (
     Case,
     Inputs,
     Keys,

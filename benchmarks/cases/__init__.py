@@ -1,0 +1,1 @@
+"""The rows, with their inputs and targets."""

@@ -1,0 +1,1 @@
+"""The plans that tune.py tries."""
