@@ -1,53 +1,16 @@
-"""What users stored with a release, and how it was recorded.
-
-Each folder beside this file is a format version. It is written once, by the release that
-introduces the format and on the oldest JAX that it supports, and never changes:
-
-    PYTHONPATH=tests/support python tests/stored/recorded.py tests/stored/v1
-"""
+"""The programs whose exports are recorded."""
 
 import functools
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from flax import nnx
 
 import jax_ext
-from jax_ext import nnx as layers
 from mixtures import mixture
 from problems import CELLS, EVERYTHING, MASKED_CELLS, STATIC_OPTIONS, problem
 from subjects import OUR_TARGETS
 
 PLATFORMS = ("cpu", "cuda")
-
-LAYERS = {
-    "IndRNNRecurrence": lambda rngs: layers.IndRNNRecurrence(4, zoneout=0.3, rngs=rngs),
-    "IndRNN": lambda rngs: layers.IndRNN(4, 3, activation="tanh", zoneout=0.3, rngs=rngs),
-    "QRNNLayer": lambda rngs: layers.QRNNLayer(4, 3, window=3, zoneout=0.3, rngs=rngs),
-    "QRNN": lambda rngs: layers.QRNN(
-        4, 3, num_layers=2, bidirectional=True, dropout=0.3, zoneout=0.3, rngs=rngs
-    ),
-    "SRU": lambda rngs: layers.SRU(4, 4, highway_bias=-1, rngs=rngs),
-    "SRU, projected": lambda rngs: layers.SRU(4, 3, activation="tanh", rngs=rngs),
-    "MinGRU": lambda rngs: layers.MinGRU(4, 3, rngs=rngs),
-    "RGLRU": lambda rngs: layers.RGLRU(4, 2, rngs=rngs),
-    "CausalConv": lambda rngs: layers.CausalConv(4, 3, activation="silu", rngs=rngs),
-    "RowConv": lambda rngs: layers.RowConv(4, 2, rngs=rngs),
-    "GMMPotential": lambda rngs: layers.GMMPotential(4, 5, rngs=rngs),
-    "Bidirectional": lambda rngs: layers.Bidirectional(
-        layers.IndRNN(4, 3, rngs=rngs), layers.MinGRU(4, 2, rngs=rngs)
-    ),
-}
-
-
-def layer_outputs(layer, x):
-    """In training, which goes on with the stored stream of masks, and then in evaluation."""
-    training = layer(x)
-    layer.eval()
-    return np.stack(jax.tree.leaves((training, layer(x))))
 
 
 def with_gradients(function, arguments):
@@ -127,7 +90,7 @@ def _widened(array):
     return np.float32(array) if array.dtype == "bfloat16" else np.asarray(array)
 
 
-def _record_exports(path):
+def record_exports(path):
     entries = {}
     for name, make in _calls().items():
         with jax.enable_x64(is_double(name)):
@@ -144,27 +107,3 @@ def _record_exports(path):
         for kind, arrays in (("argument", arguments), ("result", results)):
             entries |= {f"{name}/{kind} {n}": _widened(x) for n, x in enumerate(arrays)}
     np.savez_compressed(path, **entries)
-
-
-def _record_layers(folder):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(2, 6, 4)).astype(np.float32)
-    trained = {name: build(nnx.Rngs(0)) for name, build in LAYERS.items()}
-    for layer in trained.values():
-        for _, parameter in nnx.to_flat_state(nnx.state(layer, nnx.Param)):
-            parameter[...] += np.float32(rng.normal(0, 0.2, parameter.shape))
-        layer(x)
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(folder / "layers", {k: nnx.state(each) for k, each in trained.items()})
-    (folder / "layers/commit_success.txt").write_text("")  # It names this machine's folder.
-    outputs = {name: layer_outputs(layer, x) for name, layer in trained.items()}
-    np.savez_compressed(folder / "layers.npz", x=x, **outputs)
-
-
-if __name__ == "__main__":
-    # Or the programs would hold this machine's paths.
-    jax.config.update("jax_traceback_in_locations_limit", 0)
-    version = Path(sys.argv[1]).resolve()
-    version.mkdir()
-    _record_exports(version / "exports.npz")
-    _record_layers(version)

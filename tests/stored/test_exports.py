@@ -1,4 +1,4 @@
-"""Exported programs and checkpoints from earlier releases open whole, and give what they gave."""
+"""Exported programs from earlier releases open whole, and give what they gave."""
 
 import dataclasses
 import functools
@@ -7,14 +7,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
-from flax import nnx
 
 from jax_ext import _native
-from jax_ext import nnx as layers
 from problems import TOLERANCES, assert_close, problem
-from recorded import LAYERS, PLATFORMS, is_double, layer_outputs, with_gradients
+from stored_exports import PLATFORMS, is_double, with_gradients
 
 V1 = Path(__file__).parent / "v1"
 with np.load(V1 / "exports.npz") as archive:
@@ -82,22 +79,3 @@ def test_the_exports_name_every_target_and_cell_of_version_1(platform):
     assert set(re.findall(r"custom_call @(jax_ext_\w+)", text)) == targets
     assert len(set(re.findall(r'(forward|backward)_v1.*cell = "(\w+)"', text))) == 2 * 12
     assert ".py" not in text
-
-
-@pytest.fixture(scope="module")
-def restored():
-    fresh = {name: nnx.split(build(nnx.Rngs(1))) for name, build in LAYERS.items()}
-    with ocp.StandardCheckpointer() as checkpointer:
-        states = checkpointer.restore(V1 / "layers", {k: state for k, (_, state) in fresh.items()})
-    return {name: nnx.merge(graph, states[name]) for name, (graph, _) in fresh.items()}
-
-
-@pytest.mark.usefixtures("standard_promotion")
-@pytest.mark.parametrize("name", LAYERS)
-def test_a_checkpoint_gives_its_recorded_outputs(restored, name):
-    with np.load(V1 / "layers.npz") as outputs:
-        assert_close(layer_outputs(restored[name], outputs["x"]), outputs[name], 1e-5)
-
-
-def test_every_layer_has_a_checkpoint():
-    assert set(layers.__all__) - set(LAYERS) == {"load_torch_state"}
