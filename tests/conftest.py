@@ -38,7 +38,7 @@ def pytest_addoption(parser):
         "--examples",
         type=int,
         default=240,
-        help="how many calls tests/ops/test_drawn.py draws in all",
+        help="how many calls the drawn tests make in all",
     )
 
 

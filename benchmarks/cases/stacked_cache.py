@@ -45,7 +45,7 @@ def prepare(case: ScanCase) -> Measure:
     separate = [layer.options["initial_carry"] for layer in layers]
     generate = jax.jit(functools.partial(_generate, case))
     forms = [(cache, *operands) for cache in (jnp.stack(separate), separate)]
-    np.testing.assert_allclose(*(generate(*form)[0] for form in forms), rtol=1e-6)
+    np.testing.assert_allclose(generate(*forms[0])[0], generate(*forms[1])[0], rtol=1e-6)
 
     def measure() -> Row:
         # In turns, since the host's load drifts.

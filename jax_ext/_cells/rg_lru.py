@@ -1,6 +1,7 @@
 """The real-gated linear recurrent unit of Griffin and RecurrentGemma (De et al., 2024)."""
 
 import dataclasses
+import functools
 from typing import Literal, NamedTuple, Unpack, overload
 
 import jax
@@ -180,14 +181,15 @@ def rg_lru(
 def _parts(carry: RGLRUCarry | ArrayLike | None) -> tuple[ArrayLike | None, Array | None]:
     if isinstance(carry, RGLRUCarry):
         return carry
-    # What `jax.tree` or a checkpoint without a target may leave of one.
-    parts = list(carry.values()) if isinstance(carry, dict) else carry
-    if isinstance(parts, tuple | list) and any(getattr(x, "dtype", None) == "bool" for x in parts):
-        kind = type(carry).__name__
-        raise TypeError(f"initial_carry must be an RGLRUCarry or an array, got a plain {kind}")
+    # What indexing, or a checkpoint without a target, may leave of one.
+    if any(getattr(leaf, "dtype", None) == "bool" for leaf in jax.tree.leaves(carry)):
+        raise TypeError(
+            "initial_carry must be an RGLRUCarry or a state, got bools outside an RGLRUCarry: "
+            f"{carry!r:.80}"
+        )
     return carry, None
 
 
-@jax.jit
+@functools.partial(jax.jit, keep_unused=True)  # The state says which devices to run on.
 def _ends_started(state: Array, sequences: Sequences) -> Array:
     return sharded_like(state, list(range(state.ndim - 1)), Sequences.ends_started, sequences)

@@ -75,7 +75,7 @@ def _evaluate(operands: Arrays) -> Arrays:
 
     largest, first_sigma = lax.stop_gradient((weight.max(-1, keepdims=True), sigma[..., :1]))
     log_weight = jnp.log(lax.stop_gradient(weight)) - jnp.log(largest)
-    log_unit_height = jnp.log(first_sigma / sigma)
+    log_unit_height = jnp.log(first_sigma / lax.stop_gradient(sigma)) - jnp.log(_over_itself(sigma))
     components = _Component(mu, sigma, log_weight + log_unit_height)
     pivot = _largest(*lax.stop_gradient((x, components)))
 
@@ -87,8 +87,20 @@ def _evaluate(operands: Arrays) -> Arrays:
     nearest = distance / 2 * distance + constant
     rest = pivot.log_height + jnp.log(total)
     f = nearest - jnp.where(jnp.isinf(nearest) & ~jnp.isfinite(rest), 0, rest)
-    f_prime = distance / pivot.sigma + slopes / total
+    # XLA would turn two divisions into one by sigma², which can overflow.
+    f_prime = distance * (1 / pivot.sigma) + slopes / total
     return {"f": jnp.where(is_empty, jnp.inf, f), "f_prime": jnp.where(is_empty, 0, f_prime)}
+
+
+def _over_itself(sigma: Array) -> Array:
+    """1, which moves as sigma does."""
+    fixed = lax.stop_gradient(sigma)
+    return 1 + (sigma - fixed) * (1 / fixed)
+
+
+def _inverse(sigma: Array) -> Array:
+    """JAX's own derivative of it passes through 1 / sigma², which can overflow or underflow."""
+    return (1 / lax.stop_gradient(sigma)) * (1 / _over_itself(sigma))
 
 
 def _split(weight: Array, largest: Array, log_weight: Array) -> tuple[Array, Array]:
@@ -101,7 +113,7 @@ def _split(weight: Array, largest: Array, log_weight: Array) -> tuple[Array, Arr
 
 def _relative(x: Array, component: _Component, pivot: _Component) -> tuple[Array, Array]:
     """The logarithm of a term over the pivot's, and its slope less the pivot's."""
-    distance, scale = (x - pivot.mean) / pivot.sigma, 1 / component.sigma
+    distance, scale = (x - pivot.mean) / pivot.sigma, _inverse(component.sigma)
     sharper = (pivot.sigma - component.sigma) * scale  # the ratio of the two sigmas, less 1
     # Two forms of one difference. Each cancels badly only where the other is used.
     farther = jnp.where(
@@ -110,7 +122,7 @@ def _relative(x: Array, component: _Component, pivot: _Component) -> tuple[Array
         (x - component.mean) * scale - distance,
     )
     exponent = component.log_height - pivot.log_height - farther * (distance + farther / 2)
-    return exponent, farther * scale + distance * sharper / pivot.sigma
+    return exponent, farther * scale + distance * sharper * (1 / pivot.sigma)
 
 
 def _one_by_one(values: Array) -> Array:

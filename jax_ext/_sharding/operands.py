@@ -15,6 +15,7 @@ def sharded_like(
     Operands need not agree, and each one's gradient is sharded as it is. `result_axes` has a list
     for each result: the axis of `data` that each of its own axes is sharded like, or `None`.
     """
+    operands = jax.tree.map(_without_manual_sums, operands)
     types = [jax.typeof(x) for x in jax.tree.leaves((data, operands))]
     meshes = (jax.sharding.get_abstract_mesh(), *(each.sharding.mesh for each in types))
     mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
@@ -46,14 +47,18 @@ def _without_pending_sums(operand: Array) -> Array:
     return jax.reshard(operand, sharding.update(spec=_plain(sharding.spec)))
 
 
+def _without_manual_sums(operand: Array) -> Array:
+    """The same under `shard_map`, where only the user can say when to sum a value."""
+    axes = jax.typeof(operand).manual_axis_type
+    if axes.unreduced:
+        raise ValueError(f"an operand is unreduced over {set(axes.unreduced)}: lax.psum it first")
+    return lax.pcast(operand, tuple(axes.reduced), to="varying") if axes.reduced else operand
+
+
 def vary_together(operands: dict[str, Array]) -> dict[str, Array]:
     """Under `shard_map`, marks replicated operands as varying, which sums their gradients."""
-    types = {name: jax.typeof(x).manual_axis_type for name, x in operands.items()}
-    for name, each in types.items():
-        if each.unreduced:
-            raise ValueError(f"{name} is unreduced over {set(each.unreduced)}: lax.psum it first")
-    varying = {name: each.varying for name, each in types.items()}
-    axes = frozenset().union(*(each.varying | each.reduced for each in types.values()))
+    varying = {name: jax.typeof(x).manual_axis_type.varying for name, x in operands.items()}
+    axes = frozenset().union(*varying.values())
     return {
         name: lax.pcast(x, tuple(axes - varying[name]), to="varying") if axes - varying[name] else x
         for name, x in operands.items()

@@ -12,14 +12,14 @@ from jax.typing import ArrayLike
 from jax_ext._core import checks
 from jax_ext._core.checks import Shape
 from jax_ext.nnx._noise import Keys, shareable
-from jax_ext.nnx._recurrent import CallOptions, parts_of
+from jax_ext.nnx._recurrent import CallOptions, WholeSequenceLayer, parts_of
 
 
 def _concatenate(forward: Array, backward: Array) -> Array:
     return jnp.concatenate([forward, backward], axis=-1)
 
 
-class Bidirectional(nnx.Module):
+class Bidirectional(WholeSequenceLayer):
     """`flax.nnx.Bidirectional` that passes `segment_ids`, `reset_carry` and `deterministic` on.
 
     Args:
@@ -99,18 +99,32 @@ class Bidirectional(nnx.Module):
             "time_major": bool(_time_major(self)) if time_major is None else time_major,
             "return_carry": True,
             "keep_order": True,
-            "rngs": shareable(rngs),
         }
+        streams = shareable(rngs)
         forward_carry, forward = self.forward_rnn(
-            inputs, initial_carry=starts[0], reverse=False, **options
+            inputs,
+            initial_carry=starts[0],
+            reverse=False,
+            rngs=_for(self.forward_rnn, streams),
+            **options,
         )
         backward_carry, backward = self.backward_rnn(
-            inputs, initial_carry=starts[1], reverse=True, **options
+            inputs,
+            initial_carry=starts[1],
+            reverse=True,
+            rngs=_for(self.backward_rnn, streams),
+            **options,
         )
         outputs = jax.tree.map(self.merge_fn, forward, backward)
         if checks.flag("return_carry", return_carry):
             return (forward_carry, backward_carry), outputs
         return outputs
+
+
+def _for(layer: Any, rngs: nnx.Rngs | nnx.RngStream | None) -> nnx.Rngs | nnx.RngStream | None:
+    """`nnx.RNN` fails on streams that are all for masks."""
+    lacks_carry = isinstance(rngs, nnx.Rngs) and "carry" not in rngs and "default" not in rngs
+    return None if isinstance(layer, nnx.RNN) and lacks_carry else rngs
 
 
 def _initial_carry(layer: Any, input_shape: Shape, rngs: Any) -> Any:

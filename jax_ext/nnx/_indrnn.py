@@ -159,5 +159,5 @@ class IndRNN(IndRNNRecurrence):
     def _scan(
         self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Array, Array]:
-        x = self.projection(without_padding(inputs, sequences))
+        x = in_dtype(self.projection(without_padding(inputs, sequences)), self.dtype)
         return self._recur(x, None if self.bias is None else self.bias[...], noise, **options)

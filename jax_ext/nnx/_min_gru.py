@@ -15,6 +15,7 @@ from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
 from jax_ext.nnx._noise import Noise
+from jax_ext.nnx._projection import Projection
 from jax_ext.nnx._recurrent import RecurrentLayer
 
 
@@ -65,7 +66,7 @@ class MinGRU(RecurrentLayer):
         check_sources(rngs, kernel_init=kernel_init, bias_init=bias_init)
         self.hidden_features = checks.size("hidden_features", hidden_features)
         self.positive = checks.flag("positive", positive)
-        self.projection = nnx.Linear(
+        self.projection = Projection(
             in_features,
             2 * hidden_features,
             use_bias=checks.flag("use_bias", use_bias),

@@ -39,8 +39,18 @@ class Noise:
         is_off = owner.deterministic if self.deterministic is None else self.deterministic
         if is_off or not owner.rate:
             return None
-        if (stream := self._stream()) is not None:
-            return stream()
+        stream = self._stream()
+        if stream is None:
+            return self._own_key(name, owner)
+        if stream is self.rngs and stream.tag == "default":
+            # Flax's wrappers pass this one too, if they lack a `carry` stream. So both keys count.
+            return jax.random.fold_in(
+                self._own_key(name, owner), jax.random.bits(stream(), (), "u4")
+            )
+        return stream()
+
+    @staticmethod
+    def _own_key(name: str, owner: Any) -> Array:
         if owner.rngs is None:
             raise ValueError(f"a layer built with {name}=0 cannot draw masks at rate {owner.rate}")
         # Without these keys, Flax's bridge builds the layer anew from one fixed seed at each call.

@@ -16,6 +16,7 @@ from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, without_padding
 from jax_ext.nnx._noise import Noise
+from jax_ext.nnx._projection import Projection
 from jax_ext.nnx._recurrent import RecurrentLayer, parts_of
 from jax_ext.nnx._window import windows
 from jax_ext.nnx._zoneout import Zoneout
@@ -79,7 +80,7 @@ class QRNNLayer(RecurrentLayer):
         self.hidden_features = checks.size("hidden_features", hidden_features)
         self.window = checks.size("window", window, least=1)
         self.output_gate = checks.flag("output_gate", output_gate)
-        self.projection = nnx.Linear(
+        self.projection = Projection(
             window * in_features,
             (2 + self.output_gate) * hidden_features,
             use_bias=checks.flag("use_bias", use_bias),

@@ -35,7 +35,23 @@ class CallOptions(TypedDict, total=False):
     deterministic: bool | None
 
 
-class RecurrentLayer(nnx.Module, abc.ABC):
+class _NotACellError(TypeError, AttributeError):
+    """To `hasattr` and `inspect`, it is just a missing attribute."""
+
+
+class WholeSequenceLayer(nnx.Module):
+    """Stands in the place of `nnx.RNN`, and says so if it is put inside one."""
+
+    @property
+    def num_feature_axes(self) -> NoReturn:
+        """The first thing that `nnx.RNN` asks of a cell."""
+        raise _NotACellError(
+            f"{type(self).__name__} is a whole recurrent layer, not a cell for nnx.RNN. "
+            "Call it in nnx.RNN's place: it takes the same keywords"
+        )
+
+
+class RecurrentLayer(WholeSequenceLayer, abc.ABC):
     """Handles defaults, padding and output order. A subclass supplies `_scan`."""
 
     def __init__(
@@ -59,14 +75,6 @@ class RecurrentLayer(nnx.Module, abc.ABC):
     @abc.abstractmethod
     def initialize_carry(self, input_shape: Shape, rngs: Any = None) -> Any:
         """The carry before any step. As in Flax, `input_shape` has no time axis."""
-
-    @property
-    def num_feature_axes(self) -> NoReturn:
-        """The first thing that `nnx.RNN` asks of a cell."""
-        raise TypeError(
-            f"{type(self).__name__} is a whole recurrent layer, not a cell for nnx.RNN. "
-            "Call it in nnx.RNN's place: it takes the same keywords"
-        )
 
     @abc.abstractmethod
     def _scan(

@@ -14,11 +14,11 @@ from jax_ext._cells.rg_lru import RATE_SCALE, RGLRUCarry, rg_lru
 from jax_ext._core import checks
 from jax_ext._core.checks import Implementation, Shape
 from jax_ext._sequence.options import Sequences
-from jax_ext._sequence.steps import with_rank
 from jax_ext._sharding.operands import sharded_like
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import without_padding
 from jax_ext.nnx._noise import Noise
+from jax_ext.nnx._projection import with_bias
 from jax_ext.nnx._recurrent import RecurrentLayer
 
 _LECUN_BY_BLOCK = nnx.initializers.lecun_normal(batch_axis=(0, 1))
@@ -34,7 +34,7 @@ def _long_memory(
 def _project_by_block(x: Array, kernel: Array, bias: Array, precision: PrecisionLike) -> Array:
     heads = x.reshape(*x.shape[:-1], *kernel.shape[1:3])
     logits = jnp.einsum("...hi,ghio->...gho", heads, kernel, precision=precision)
-    return logits.reshape(*x.shape[:-1], bias.size) + with_rank(bias.ravel(), x.ndim)
+    return with_bias(logits.reshape(*x.shape[:-1], bias.size), bias.ravel())
 
 
 class RGLRU(RecurrentLayer):
@@ -106,10 +106,10 @@ class RGLRU(RecurrentLayer):
     def _scan(
         self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[RGLRUCarry, Array]:
-        operands = without_padding(inputs, sequences), self.kernel[...], self.bias[...]
-        x, kernel, bias = promote_dtype(operands, dtype=self.dtype)
+        operands = without_padding(inputs, sequences), self.kernel[...]
+        x, kernel = promote_dtype(operands, dtype=self.dtype)
         project = functools.partial(_project_by_block, precision=self.precision)
-        gates = sharded_like(x, [*range(x.ndim - 1), None], project, x, kernel, bias)
+        gates = sharded_like(x, [*range(x.ndim - 1), None], project, x, kernel, self.bias[...])
         return rg_lru(
             x,
             gates,

@@ -223,6 +223,7 @@ SOURCES = {
     "dropout stream": lambda key: nnx.Rngs(dropout=key),
     "default stream": nnx.Rngs,
     "one stream": lambda key: nnx.Rngs(dropout=key).dropout,
+    "one default stream": lambda key: nnx.Rngs(key).dropout,
     "key": lambda key: key,
 }
 
@@ -253,6 +254,26 @@ def test_the_carry_stream_draws_no_masks(noisy):
         NOISY[noisy](nnx.Rngs(0))(X, rngs=nnx.Rngs(zoneout=1))
     with pytest.raises(TypeError, match=r"rngs must be an nnx\.Rngs, .* got 0"):
         NOISY[noisy](nnx.Rngs(0))(X, rngs=0)
+
+
+def test_the_dropout_stream_counts_inside_flaxs_wrapper():
+    def masked(seed):
+        rngs = nnx.Rngs(0, dropout=1)
+        both = nnx.Bidirectional(NOISY["zoneout"](rngs), NOISY["zoneout"](rngs), rngs=rngs)
+        nnx.reseed(both, dropout=seed)
+        return both(X)
+
+    assert np.any(masked(1) != masked(2))
+
+
+@pytest.mark.parametrize("name", ["QRNNLayer", "MinGRU", "RGLRU"])
+def test_a_biass_gradient_is_summed_in_full_precision(name):
+    def gradient(dtype):
+        layer = getattr(layers, name)(*LAYERS[name][0], dtype=dtype, rngs=nnx.Rngs(0))
+        d = nnx.grad(lambda layer: layer(jnp.ones((8, 2048, 4))).astype("f4").mean())(layer)
+        return d.get("projection", d)["bias"][...]
+
+    assert_close(gradient(jnp.bfloat16), gradient(None), 3e-2)
 
 
 def test_linen_needs_a_key_for_dropout_alone_too():
@@ -308,6 +329,9 @@ def test_a_layer_that_is_taken_for_a_cell_says_so(name):
         build(name).initialize_carry(2)
     with pytest.raises(TypeError, match=f"{name} is a whole recurrent layer"):
         nnx.RNN(build(name))(X)
+    with pytest.raises(TypeError, match="Bidirectional is a whole recurrent layer"):
+        nnx.RNN(layers.Bidirectional(build(name), build(name)))(X)
+    assert "num_feature_axes" not in dict(inspect.getmembers(build(name)))
 
 
 @pytest.mark.parametrize("name", [*RECURRENT, "one tap"])

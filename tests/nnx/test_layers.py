@@ -234,5 +234,6 @@ def test_a_wrapper_takes_its_layers_layout():
 def test_a_wrapper_makes_the_carry_of_flaxs_rnn_too():
     both = Bidirectional(indrnn_layer(), nnx.RNN(nnx.LSTMCell(4, 2, rngs=nnx.Rngs(0))))
     assert_close(both(X, initial_carry=both.initialize_carry((3, 4))), both(X), 1e-6)
+    assert_close(both(X, rngs=nnx.Rngs(dropout=1)), both(X), 1e-6)
     with pytest.raises(TypeError, match="a function cannot make a carry"):
         Bidirectional(indrnn_layer(), lambda x: x).initialize_carry((3, 4))

@@ -130,8 +130,9 @@ def test_a_carry_that_has_met_no_step_has_not_started(implementation, steps, opt
 @pytest.mark.parametrize(
     ("carry", "error", "message"),
     [
-        (tuple(UNSTARTED), TypeError, "an RGLRUCarry or an array, got a plain tuple"),
-        (UNSTARTED._asdict(), TypeError, "an RGLRUCarry or an array, got a plain dict"),
+        (tuple(UNSTARTED), TypeError, "got bools outside an RGLRUCarry"),
+        (UNSTARTED[-1], TypeError, "got bools outside an RGLRUCarry"),
+        (UNSTARTED._asdict(), TypeError, "got bools outside an RGLRUCarry"),
         (UNSTARTED._replace(started=0.0), TypeError, "initial_carry.started must have dtype bool"),
         (UNSTARTED._replace(started=[True]), ValueError, r"started must have shape \(\)"),
     ],

@@ -231,7 +231,7 @@ def test_extreme_scales_give_right_results_or_none_that_are_finite(
     unit = scales(0.5, 300, 1)
     mu = np.float32(unit * rng.normal(size=size))
     x = rng.normal(size=300) * np.where(rng.random(300) < 0.6, unit[:, 0], scales(1, 300))
-    sigma = 10 ** rng.uniform(-36, 3, (300, 1))
+    sigma = 10 ** rng.uniform(-36, 30, (300, 1))
     case = mixture(
         (300,),
         3,

@@ -12,6 +12,7 @@ from problems import (
     EVERYTHING,
     MASKED_CELLS,
     REAL_DTYPES,
+    TOLERANCES,
     assert_close,
     cells_and,
     problem,
@@ -239,3 +240,13 @@ def test_a_steady_inputs_rounding_does_not_add_up(cell, options):
 @pytest.mark.usefixtures("on_the_cpu")
 def test_the_cpu_rounds_a_blend_once_too():
     steady("forget").check("kernel")
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("float32", ()), ("bfloat16", (1, 1, 1))])
+def test_a_gate_for_all_steps_sums_its_gradient_accurately(implementation, dtype, shape):
+    def loss(a):
+        b = jnp.full((1, 40_000, 2), 0.1, dtype)
+        return jax_ext.linear_scan(a, b, implementation=implementation).astype("float32").sum()
+
+    gradient = jax.grad(loss)(jnp.full(shape, 0.5, dtype))
+    assert gradient.item() == pytest.approx(0.8 * (40_000 - 3), rel=TOLERANCES[dtype][0])

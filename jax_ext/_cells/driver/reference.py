@@ -80,6 +80,13 @@ def _sweep(
         operands = {**operands, "mask": lax.optimization_barrier(operands["mask"].astype("uint8"))}
     per_step = {name: jnp.moveaxis(operand, axis, 0) for name, operand in operands.items()}
     fixed = {name: per_step.pop(name)[0] for name, x in [*per_step.items()] if x.shape[0] == 1}
+    if not spec.backward:
+        # Scanned, their gradients are summed as a tree. In the loop's carry, rounding would add up.
+        for name in [
+            n for n, x in fixed.items() if n != start and jnp.issubdtype(x.dtype, jnp.inexact)
+        ]:
+            value = fixed.pop(name).astype(spec.state_dtype)
+            per_step[name] = jnp.broadcast_to(value, (shape[axis], *value.shape))
 
     def step_once(state: Array, sliced: Arrays) -> tuple[Array, Arrays]:
         step = {**fixed, **sliced}
