@@ -1,7 +1,7 @@
 // Each activation pulls a cotangent back from its own value, so its argument need not be kept.
 #pragma once
 
-#include "scan/config.cuh"
+#include "cells/driver/config.cuh"
 
 struct Identity {
   __device__ static State apply(State z) { return z; }

@@ -1,7 +1,7 @@
 // h' = f * x + (1 - f) * h
 #pragma once
 
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 struct ForgetMult : AffineCell {
   __device__ static Gates gates(Step step) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cells/activations.cuh"
-#include "scan/cell.cuh"
-#include "scan/clamped_map.cuh"
+#include "cells/driver/cell.cuh"
+#include "cells/driver/clamped_map.cuh"
 
 template <class Activation> struct IndRnn : AnyCell {
   struct Gates {

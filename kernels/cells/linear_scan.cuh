@@ -1,7 +1,7 @@
 // h' = a * h + b
 #pragma once
 
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 // With `kConstant`, `a` is a parameter and `b` is the only input.
 template <bool kConstant> struct Linear : AffineCell {

@@ -1,7 +1,7 @@
 // h' = sigmoid(g) * z + (1 - sigmoid(g)) * h
 #pragma once
 
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 // With `kPositive`, z first becomes z + 0.5, or sigmoid(z) below 0.
 template <bool kPositive> struct MinimalGru : AffineCell {

@@ -1,7 +1,7 @@
 // F = m * sigmoid(f);  c' = F * tanh(z) + (1 - F) * c;  output sigmoid(o) * c', or c'
 #pragma once
 
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 template <bool kOutputGate> struct Qrnn : AffineCell {
   struct Terms {

@@ -2,7 +2,7 @@
 // A fresh step has 1 in place of the square root.
 #pragma once
 
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 struct RgLru : AffineCell {
   static constexpr State kSteepestRoot = 1000;  // caps the square root's derivative

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cells/activations.cuh"
-#include "scan/cell.cuh"
+#include "cells/driver/cell.cuh"
 
 template <class Activation> struct Sru {
   struct Gates {

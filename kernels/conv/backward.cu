@@ -4,7 +4,7 @@
 #include "conv/reach.cuh"
 #include "conv/walk.cuh"
 #include "conv/window.cuh"
-#include "sum_rows.cuh"
+#include "common/sum_rows.cuh"
 
 struct Arguments {
   FilterArguments filter;

@@ -1,7 +1,7 @@
 // What a convolution kernel is specialised on. rust/cuda/src/conv/variant.rs defines the macros.
 #pragma once
 
-#include "operand.cuh"
+#include "common/operand.cuh"
 
 using Position = POSITION;  // the type of `first_step`
 

@@ -4,7 +4,7 @@
 #include "potential/mixture.cuh"
 #include "potential/shares.cuh"
 #include "potential/tile.cuh"
-#include "sum_rows.cuh"
+#include "common/sum_rows.cuh"
 
 // Any pointer may be null.
 struct Arguments {

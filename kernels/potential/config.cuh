@@ -2,8 +2,8 @@
 // rust/cuda/src/potential defines the macros and lays out the arguments.
 #pragma once
 
-#include "functions.cuh"
-#include "numeric.cuh"
+#include "common/functions.cuh"
+#include "common/numeric.cuh"
 
 using Data = DATA;    // x, the outputs and their gradients
 using State = STATE;  // arithmetic and parameters

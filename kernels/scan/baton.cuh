@@ -4,23 +4,23 @@
 #include "scan/signals.cuh"
 
 // Only the taker waits, so the other warps go on loading and computing. The rules of `Signals` apply.
-class Baton {
+template <class Carries> class Baton {
   Signals signals_;
 
-  __device__ static Vector& slot() {
-    __shared__ Vector states[kWarpSize];
+  __device__ static Carries& slot() {
+    __shared__ Carries states[kWarpSize];
     return states[lane()];
   }
 
  public:
   __device__ void set_up() const { signals_.set_up(); }
 
-  __device__ void give(const Vector& state) const {
+  __device__ void give(const Carries& state) const {
     slot() = state;
     signals_.send(warp() + 1 < warps() ? warp() + 1 : 0);
   }
 
-  __device__ Vector take() {
+  __device__ Carries take() {
     signals_.wait();
     return slot();
   }

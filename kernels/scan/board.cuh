@@ -4,7 +4,7 @@
 // posts, so each word tells whether it has arrived, and neither flags nor fences are needed.
 #pragma once
 
-#include "scan/config.cuh"
+#include "scan/tiling.cuh"
 
 using BoardWord = Word<sizeof(Part<State>)>::Type;
 constexpr BoardWord kUnposted = ~BoardWord(0);

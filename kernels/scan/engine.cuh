@@ -1,9 +1,10 @@
-// Runs a pass on the engine that the plan chose. A pass is a `Sweep` that supplies:
+// Runs a pass on the engine that the plan chose. Its state is a `Wide` of any type. It supplies:
 //
+//   column, steps               where this thread works, and how far
 //   Slice                       a slice's operands, in registers
 //   load(Slice&, i64 first)     starts their loads
 //   prepare(Slice&)             does the work that needs no state; the whole warp must call it
-//   run(Slice, Vector& state)   walks the steps, and stores their results
+//   run(Slice, state&)          walks the steps, and stores their results
 //   summarise(Slice)            composes the steps into `Maps<Map>` (parallel and split engines)
 #pragma once
 
@@ -12,7 +13,7 @@
 #include "scan/split.cuh"
 
 // The engine in which each thread walks a whole column.
-template <class Pass> __device__ void run_solo(Pass& pass, Vector& state) {
+template <class Pass, class Carries> __device__ void run_solo(Pass& pass, Carries& state) {
   for (i64 first = 0; first < pass.steps; first += kSteps) {
     typename Pass::Slice slice{};
     pass.load(slice, first);
@@ -21,17 +22,14 @@ template <class Pass> __device__ void run_solo(Pass& pass, Vector& state) {
   }
 }
 
-// Goes from the state in `first` to the one in `last`.
-template <class Pass>
-__device__ void run_engine(Pass& pass, const Extents& extents, const Operand& first, const Operand& last) {
-  Vector state = pass.column.read(first);
-  bool holds_last = true;
+// Takes `state` over all steps. Returns whether this thread is the one that holds its column's last.
+template <class Pass, class Carries> __device__ bool run_engine(Pass& pass, const Extents& extents, Carries& state) {
   if constexpr (kEngine == Engine::Solo) {
     run_solo(pass, state);
+    return true;
   } else if constexpr (kEngine == Engine::Split) {
-    holds_last = run_split(pass, extents, state);
+    return run_split(pass, extents, state);
   } else {
-    holds_last = run_relay(pass, state);
+    return run_relay(pass, state);
   }
-  if (holds_last) pass.column.write(last, state);
 }

@@ -47,8 +47,8 @@ template <class Pass> struct Folded<Pass, true> : Pass {
     return from_fold(maps, kFolds - 1);
   }
 
-  __device__ void run(const Slice& slice, Vector& state) {
-    Vector own = state;
+  template <class Carries> __device__ void run(const Slice& slice, Carries& state) {
+    Carries own = state;
     bool trusted = true;
     if (fold() > 0) slice.before.apply(own, trusted);
     // If a start cannot be trusted, the folds take turns.

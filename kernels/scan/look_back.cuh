@@ -12,13 +12,13 @@
 
 __device__ inline bool is_last_warp() { return warp() == kMaxWarps - 1; }
 
-template <class Map> class LookBack {
-  static_assert(sizeof(Map) == MAP_SIZE * sizeof(State), "the host sizes the board for other maps");
+template <class Map, class Carries> class LookBack {
+  static_assert(sizeof(Map) <= MAP_SIZE * sizeof(State), "the host sizes the board for other maps");
   static constexpr int kLookBack = 2;  // the maps that each warp but the last fetches
   static constexpr int kGroup = (kMaxWarps - 1) * kLookBack + 1;
 
   Mailboxes<Maps<Map>> maps_;
-  Mailboxes<Vector> last_states_;
+  Mailboxes<Carries> last_states_;
   int tile_;
   bool posts_, listens_;
 
@@ -32,7 +32,7 @@ template <class Map> class LookBack {
 
   // Given the maps of the tile's slices, takes the last warp's `state` from the row's start to the
   // tile's. All threads must call it.
-  __device__ void find_start(const SharedMaps<Map>& slices, Vector& state) {
+  __device__ void find_start(const SharedMaps<Map>& slices, Carries& state) {
     __shared__ SharedMaps<Map> earlier;
     const int before = tile_ % kGroup, group_start = tile_ - before;
     auto whole = Maps<Map>::identity();
@@ -52,20 +52,20 @@ template <class Map> class LookBack {
     if (!trusted) wait_for_last_state(tile_ - 1, state);
 
     // The next group need not wait for this tile's walk, if its map can be trusted.
-    Vector last_state = state;
+    Carries last_state = state;
     trusted = true;
     whole.apply(last_state, trusted);
     if (trusted) post_last_state(last_state);
   }
 
   // Only the first call counts.
-  __device__ void post_last_state(const Vector& state) {
+  __device__ void post_last_state(const Carries& state) {
     if (posts_) last_states_.post(tile_, state);
     posts_ = false;
   }
 
  private:
-  __device__ void wait_for_last_state(int tile, Vector& state) const {
+  __device__ void wait_for_last_state(int tile, Carries& state) const {
     if (listens_) wait_until([&] { return last_states_.poll(tile, state); });
   }
 

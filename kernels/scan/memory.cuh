@@ -3,7 +3,7 @@
 
 #include "scan/board.cuh"
 
-// Mirrors rust/cuda/src/scan/mod.rs. Every field is 8 bytes wide.
+// Mirrors rust/cuda/src/scan/plan.rs. Every field is 8 bytes wide.
 struct Extents {
   i64 steps;
   i64 columns;  // those of a stack count once
@@ -57,14 +57,15 @@ struct Column : Place {
 };
 
 // A column of an array that has a value at each step.
-template <class T, bool kPerChannel = true> struct Stream {
-  using Value = Pack<T, kPerChannel ? kWidth : 1>;
+template <class T, int kPitch = 1> struct Stream {
+  static_assert(kPitch <= 1 || kWidth == 1, "only neighbours move as one word");
+  using Value = Pack<T, kPitch != 0 ? kWidth : 1>;
 
   char* start;
   i64 step_stride;
 
   __device__ static Stream of(const Operand& operand, const Column& column) {
-    return {reinterpret_cast<char*>(column.in<T, kPerChannel>(operand)), operand.step_stride};
+    return {reinterpret_cast<char*>(column.in<T, kPitch>(operand)), operand.step_stride};
   }
 
   __device__ Stream from(i64 step) const {
@@ -76,7 +77,7 @@ template <class T, bool kPerChannel = true> struct Stream {
 
   // Both move on to the next step.
   __device__ Value load() { return {__ldg(advance())}; }
-  __device__ void store(const Vector& values) { __stwb(advance(), Value::of(values.at).bits); }
+  template <class Real> __device__ void store(const Wide<Real>& values) { __stwb(advance(), Value::of(values.at).bits); }
 
   // Brings a whole slice into the L2 cache. The lanes that share a sector take different steps.
   __device__ void warm(i64 first) const {

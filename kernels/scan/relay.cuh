@@ -8,15 +8,10 @@
 
 #include "scan/baton.cuh"
 
-// The compiler would put the work off until after the wait for the baton, where every warp pays for it.
-template <class T> __device__ __forceinline__ T computed_now(T value) {
-  return with_words(value, [](unsigned& word) { asm volatile("" : "+r"(word)); });
-}
-
 // Returns whether this thread ends up with its column's `final_state`, which starts as the initial
 // one. That is the thread with the last valid step, so that the carry equals the last state exactly.
-template <class Pass> __device__ bool run_relay(Pass& pass, Vector& final_state) {
-  Baton baton;
+template <class Pass, class Carries> __device__ bool run_relay(Pass& pass, Carries& final_state) {
+  Baton<Carries> baton;
   baton.set_up();
   unsigned recency = warp() == 0;
   const int tile_steps = warps() * kWarpSteps;
@@ -28,10 +23,11 @@ template <class Pass> __device__ bool run_relay(Pass& pass, Vector& final_state)
     pass.load(slice, first);
     pass.prepare(slice);
     bool owes_baton = warp() + 1 < warps() || tile + tile_steps < pass.steps;
-    Vector state;
+    Carries state;
     if constexpr (kEngine == Engine::Parallel) {
+      // The compiler would put this off until after the wait, where every warp pays for it.
       const auto maps = computed_now(pass.summarise(slice));
-      Vector end = state = first == 0 ? final_state : baton.take();
+      Carries end = state = first == 0 ? final_state : baton.take();
       bool trusted = true;
       maps.apply(end, trusted);
       if (owes_baton && __all_sync(kAllLanes, trusted)) {

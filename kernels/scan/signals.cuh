@@ -4,7 +4,7 @@
 // only once it has had the last one.
 #pragma once
 
-#include "scan/config.cuh"
+#include "scan/tiling.cuh"
 
 #if __CUDA_ARCH__ >= 900
 

@@ -8,10 +8,11 @@
 
 // Returns whether this thread ends up with its column's final `state`, as `run_relay` does. If the
 // last tile is all padding, that state comes from maps, and may round unlike the last valid step's.
-template <class Pass> __device__ bool run_split(Pass& pass, const Extents& extents, Vector& state) {
+template <class Pass, class Carries>
+__device__ bool run_split(Pass& pass, const Extents& extents, Carries& state) {
   using Map = typename Pass::Map;
   __shared__ SharedMaps<Map> maps;
-  __shared__ Vector starts[kMaxWarps][kWarpSize];
+  __shared__ Carries starts[kMaxWarps][kWarpSize];
 
   typename Pass::Slice slice{};
   pass.load(slice, (i64(pass.column.tile) * kMaxWarps + warp()) * kWarpSteps);
@@ -19,7 +20,7 @@ template <class Pass> __device__ bool run_split(Pass& pass, const Extents& exten
   maps.put(warp(), pass.summarise(slice));
   __syncthreads();
 
-  LookBack<Map> look_back(extents, pass.column);
+  LookBack<Map, Carries> look_back(extents, pass.column);
   look_back.find_start(maps, state);
   bool trusted = true;
   if (is_last_warp()) {
@@ -31,7 +32,7 @@ template <class Pass> __device__ bool run_split(Pass& pass, const Extents& exten
   }
   // If a start cannot be trusted, the warps relay the state.
   const bool relays = !__syncthreads_and(trusted);
-  Baton baton;
+  Baton<Carries> baton;
   if (relays) baton.set_up();
 
   state = relays && warp() != 0 ? baton.take() : starts[warp()][lane()];

@@ -22,7 +22,7 @@ def is_fresh(step: Step) -> Array | bool:
 class Cell(abc.ABC):
     """One step of a recurrence, in plain JAX. Cells are static arguments, so they must hash.
 
-    The names and counts here match rust/core/src/cell.rs.
+    The names and counts here match rust/core/src/v1/cell.rs.
     """
 
     inputs: ClassVar[tuple[str, ...]]

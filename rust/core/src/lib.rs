@@ -6,15 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod array;
-mod cell;
 pub mod conv;
 mod dtype;
 mod frame;
 pub mod potential;
-pub mod scan;
+pub mod v1;
 
 pub use array::{Array, Named};
-pub use cell::{Cell, Inputs, MaskKind, Signature, count_blocks};
 pub use dtype::DType;
 pub use frame::{Frame, FrameOptions, StepFlag};
 

@@ -13,14 +13,13 @@ mod memory;
 mod potential;
 mod prefetch;
 mod real;
-mod scan;
 mod simd;
 mod state;
 mod strip;
 mod strips;
 
 pub use conv::{conv_backward, conv_forward};
-use jax_ext_core::scan::{Backward, Forward};
+use jax_ext_core::v1::{Backward, Forward};
 pub use potential::{potential_backward, potential_forward};
 
 /// Threads that a kernel may borrow.
@@ -32,12 +31,12 @@ pub trait Threads {
     fn share(&self, helpers: usize, work: &(dyn Fn() + Sync));
 }
 
-/// Runs a recurrence.
-pub fn scan_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+/// Runs a built-in recurrence.
+pub fn cell_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     cells::run(cells::Choice::of(&call.sweep), call, threads);
 }
 
 /// Runs a recurrence's backward pass.
-pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+pub fn cell_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     cells::run(cells::Choice::of(&call.sweep), call, threads);
 }

@@ -1,4 +1,4 @@
-//! Lays a call's arrays out as the `Operand`s of `kernels/operand.cuh`.
+//! Lays a call's arrays out as the `Operand`s of `kernels/common/operand.cuh`.
 
 use jax_ext_core::{Array, Frame};
 

@@ -5,6 +5,7 @@
 
 mod batch;
 mod cache;
+mod cells;
 mod compilers;
 mod conv;
 mod coverage;
@@ -17,6 +18,7 @@ mod scan;
 mod sum_rows;
 
 pub use cache::{cache_fault, cache_folder};
+pub use cells::{plan_cell_backward, plan_cell_forward};
 pub use compilers::{Platform, set_nvrtc_folders};
 pub use conv::{plan_conv_backward, plan_conv_forward};
 pub use coverage::covering_programs;
@@ -24,7 +26,6 @@ pub use device::{Address, Device, Launch, Stream, driver_version};
 pub use nvrtc::Nvrtc;
 pub use potential::{plan_potential_backward, plan_potential_forward};
 pub use program::Program;
-pub use scan::{plan_scan_backward, plan_scan_forward};
 
 const WARP_SIZE: usize = 32;
 

@@ -1,6 +1,9 @@
-//! Plans `kernels/sum_rows.cuh`, which adds up the shares of parameter gradients.
+//! Plans `kernels/common/sum_rows.cuh`, which adds up the shares of parameter gradients.
 
 use crate::{Address, Error, Launch, Program, WARP_SIZE};
+
+/// The most gradients that one launch takes.
+pub const MAX_SUMS: usize = 4;
 
 /// One gradient: `[groups, rows, channels]` shares, and the `[groups, channels]` sums.
 pub struct Sum {
@@ -16,7 +19,6 @@ pub fn sum_rows(
     rows: usize,
     sums: &[Sum],
 ) -> Result<Launch, Error> {
-    const MAX_SUMS: usize = 4;
     const MAX_THREADS: usize = 1024;
     const ROWS_PER_THREAD: usize = 4;
     assert!(sums.len() <= MAX_SUMS);

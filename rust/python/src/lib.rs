@@ -11,7 +11,7 @@ use xla_ffi::Handler;
 
 use handlers::{Cpu, Cuda, Target};
 use targets::{
-    ConvBackward, ConvForward, PotentialBackward, PotentialForward, ScanBackward, ScanForward,
+    CellBackward, CellForward, ConvBackward, ConvForward, PotentialBackward, PotentialForward,
 };
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
@@ -31,8 +31,8 @@ fn handlers_of<T: Target>(py: Python<'_>) -> PyResult<Handlers<'_>> {
 #[pyo3(name = "targets")]
 fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
     Ok(vec![
-        handlers_of::<ScanForward>(py)?,
-        handlers_of::<ScanBackward>(py)?,
+        handlers_of::<CellForward>(py)?,
+        handlers_of::<CellBackward>(py)?,
         handlers_of::<ConvForward>(py)?,
         handlers_of::<ConvBackward>(py)?,
         handlers_of::<PotentialForward>(py)?,

@@ -1,6 +1,6 @@
 //! The FFI targets of `docs/ffi.md`: their names, their attributes, and what runs them.
 
-use jax_ext_core::{FrameOptions, conv, potential, scan};
+use jax_ext_core::{FrameOptions, conv, potential, v1};
 use jax_ext_cpu::{self as cpu, Threads};
 use jax_ext_cuda::{self as cuda, Device, Launch};
 use xla_ffi::{Attributes, Error};
@@ -28,18 +28,18 @@ macro_rules! target {
 }
 
 target!(
-    ScanForward,
+    CellForward,
     "jax_ext_scan_forward_v1",
-    scan::Forward::new,
-    cpu::scan_forward,
-    cuda::plan_scan_forward
+    v1::Forward::new,
+    cpu::cell_forward,
+    cuda::plan_cell_forward
 );
 target!(
-    ScanBackward,
+    CellBackward,
     "jax_ext_scan_backward_v1",
-    scan::Backward::new,
-    cpu::scan_backward,
-    cuda::plan_scan_backward
+    v1::Backward::new,
+    cpu::cell_backward,
+    cuda::plan_cell_backward
 );
 target!(
     ConvForward,
@@ -80,7 +80,7 @@ impl<'a> Options<'a> for FrameOptions<'a> {
     }
 }
 
-impl<'a> Options<'a> for scan::Options<'a> {
+impl<'a> Options<'a> for v1::Options<'a> {
     fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
         Ok(Self { cell: attributes.text("cell")?, frame: Options::take(attributes)? })
     }

@@ -1,7 +1,7 @@
 //! `h' = f·x + (1 - f)·h`.
 
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 pub struct ForgetMult;

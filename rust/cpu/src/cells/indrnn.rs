@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use super::activations::Activation;
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 pub struct IndRnn<A, const MASKED: bool, const FRACTIONAL: bool>(PhantomData<A>);

@@ -1,6 +1,6 @@
 //! `h' = a·h + b`.
 
-use crate::scan::{Advanced, Cell, Gradients, Step};
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 pub struct LinearScan;

@@ -1,7 +1,7 @@
 //! `h' = σ(g)·z + (1 - σ(g))·h`.
 
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 /// With `POSITIVE`, z first becomes `z + 0.5`, or `σ(z)` below 0.

@@ -1,6 +1,7 @@
 //! The cells, and the choice among them.
 
 mod activations;
+mod driver;
 mod forget_mult;
 mod indrnn;
 mod linear_scan;
@@ -9,14 +10,15 @@ mod qrnn;
 mod rg_lru;
 mod sru;
 
-use jax_ext_core::scan::Sweep;
-use jax_ext_core::{Cell, DType, MaskKind};
+use jax_ext_core::DType;
+use jax_ext_core::v1::Sweep;
+use jax_ext_core::v1::{Cell, MaskKind};
 use num_complex::Complex;
 
 use crate::Threads;
 use crate::real::Real;
-use crate::scan::Pass;
 use activations::{Identity, Relu, Tanh};
+use driver::Pass;
 use forget_mult::ForgetMult;
 use indrnn::IndRnn;
 use linear_scan::{ConstantScan, LinearScan};

@@ -1,7 +1,7 @@
 //! `F = m·σ(f)`, `c' = F·tanh(z) + (1 - F)·c`. The output is `σ(o)·c'` if there is a third input.
 
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 pub struct Qrnn<const MASKED: bool>;

@@ -1,7 +1,7 @@
 //! `a = exp(-rate·σ(r))`, `h' = a·h + sqrt(1 - a²)·σ(i)·x`. A fresh step has 1 in place of the root.
 
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::simd::Isa;
 use crate::state::State;
 

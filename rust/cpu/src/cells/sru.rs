@@ -4,8 +4,8 @@
 use std::marker::PhantomData;
 
 use super::activations::Activation;
+use super::driver::{Advanced, Cell, Gradients, Step};
 use crate::real::Real;
-use crate::scan::{Advanced, Cell, Gradients, Step};
 use crate::state::State;
 
 pub struct Sru<A>(PhantomData<A>);

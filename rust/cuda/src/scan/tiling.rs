@@ -1,12 +1,13 @@
 //! How a pass is cut into blocks, warps and slices, and what follows from that for its launch.
 
 use super::workload::Workload;
+use crate::program::bit;
 use crate::{Device, WARP_SIZE};
 
 /// Mirrors `kBoardHeader` in `kernels/scan/board.cuh`.
 const BOARD_HEADER: usize = 32;
 
-/// Mirrors `Engine` in `kernels/scan/config.cuh`.
+/// Mirrors `Engine` in `kernels/scan/tiling.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
     /// Each thread walks a whole column. With `max_warps` above 1, a block's warps stack rows.
@@ -26,7 +27,7 @@ impl Engine {
     }
 }
 
-/// The compile-time shape of a block's work. See `kernels/scan/config.cuh`.
+/// The compile-time shape of a block's work. See `kernels/scan/tiling.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiling {
     pub engine: Engine,
@@ -41,6 +42,21 @@ pub struct Tiling {
 }
 
 impl Tiling {
+    /// The macros of `kernels/scan/tiling.cuh`.
+    pub fn defines(&self) -> [(&'static str, String); 9] {
+        [
+            ("ENGINE", format!("{:?}", self.engine)),
+            ("COMPOSES", bit(self.engine.composes())),
+            ("WIDTH", self.width.to_string()),
+            ("STEPS", self.steps.to_string()),
+            ("MAX_WARPS", self.max_warps.to_string()),
+            ("MIN_BLOCKS", self.resident_blocks().to_string()),
+            ("FOLDS", self.folds.to_string()),
+            ("KEEPS_GATES", bit(self.keeps_gates)),
+            ("WARMS", bit(self.warms)),
+        ]
+    }
+
     pub fn threads_across(&self) -> usize {
         if self.engine == Engine::Solo && self.max_warps == 1 { 4 * WARP_SIZE } else { WARP_SIZE }
     }

@@ -1,6 +1,8 @@
 //! What a tiling has to fit: a pass's sizes, and the registers that its operands take.
 
-use crate::{Pass, WARP_SIZE};
+use jax_ext_core::{Array, Frame};
+
+use crate::{Address, Pass, WARP_SIZE};
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -29,6 +31,24 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// The same work, with a call's layout, parameter gradients and scratch.
+    pub fn of_call(
+        self,
+        frame: &Frame,
+        d_params: &[Option<Array<Address>>],
+        scratch: &Array<Address>,
+    ) -> Self {
+        let mut wanted = d_params.iter().flatten().peekable();
+        let sums_all_rows = wanted.peek().is_some_and(|d_param| d_param.size() == frame.channels());
+        Self {
+            step_stride: frame.shape[frame.time_axis + 1..].iter().product(),
+            param_gradients: wanted.count(),
+            summed_rows: if sums_all_rows { frame.rows().max(1) } else { 1 },
+            scratch_values: scratch.size(),
+            ..self
+        }
+    }
+
     /// The warps that it takes to cover one step, if each thread takes `width` channels.
     pub fn warps_across(&self, width: usize) -> usize {
         (self.sequences / width).div_ceil(WARP_SIZE).max(1)

@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use jax_ext_core::StepFlag;
-use jax_ext_core::scan::Sweep;
+use jax_ext_core::v1::Sweep;
 
 use super::NARROW;
 use super::kernels::Tile;

@@ -5,7 +5,7 @@
 // therefore keeps what rounding dropped.
 #pragma once
 
-#include "complex.cuh"
+#include "common/complex.cuh"
 
 // The exact result of an operation is `value + residue`.
 template <class Number> struct Exact {

@@ -1,7 +1,8 @@
-//! Lists a call's arrays as the structs of `kernels/scan/` do.
+//! Lists a call's arrays as the structs of `kernels/cells/driver/` do.
 
-use jax_ext_core::scan::Sweep;
-use jax_ext_core::{Array, count_blocks};
+use jax_ext_core::Array;
+use jax_ext_core::v1::Sweep;
+use jax_ext_core::v1::count_blocks;
 
 use super::variant::param_slots;
 use crate::layout::Layout;

@@ -1,7 +1,7 @@
 // The forward pass of any cell.
 
 #include "scan/engine.cuh"
-#include "scan/slice.cuh"
+#include "cells/driver/slice.cuh"
 #include CELL_HEADER
 
 struct Arguments {
@@ -81,5 +81,6 @@ template <class Cell> struct ForwardPass : Sweep {
 extern "C" __global__ void __launch_bounds__(kMaxWarps * kThreadsAcross, kMinBlocks)
     KERNEL(const Arguments arguments) {
   Folded<ForwardPass<CELL>> pass(arguments);
-  run_engine(pass, arguments.sweep.extents, arguments.sweep.initial_carry, arguments.final_carry);
+  Vector state = pass.column.read(arguments.sweep.initial_carry);
+  if (run_engine(pass, arguments.sweep.extents, state)) pass.column.write(arguments.final_carry, state);
 }

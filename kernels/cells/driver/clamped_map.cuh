@@ -1,7 +1,7 @@
 // The closed form for a run of ReLU steps. See maps.cuh.
 #pragma once
 
-#include "scan/maps.cuh"
+#include "cells/driver/affine_map.cuh"
 
 // An affine map, clamped between the images of the two extreme states. The map is monotone, so
 // that holds for a slope of either sign, and the two ends need no sorting while composing.

@@ -1,7 +1,7 @@
 // Complex numbers, with the arithmetic that a linear scan needs.
 #pragma once
 
-#include "numeric.cuh"
+#include "common/numeric.cuh"
 
 template <class Real> struct alignas(2 * sizeof(Real)) Complex {
   Real re, im;

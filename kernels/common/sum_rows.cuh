@@ -2,7 +2,7 @@
 // repeatable.
 #pragma once
 
-#include "complex.cuh"
+#include "common/complex.cuh"
 
 // A complex channel counts as two real ones.
 using Summand = Part<STATE>;

@@ -1,6 +1,7 @@
 // The step flags of a slice.
 #pragma once
 
+#include "cells/driver/config.cuh"
 #include "scan/memory.cuh"
 
 // A `StepFlag`, taken apart. A step that continues has none of these.

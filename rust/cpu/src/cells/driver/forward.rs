@@ -1,7 +1,7 @@
 //! The forward pass.
 
 use jax_ext_core::StepFlag;
-use jax_ext_core::scan::{Forward, Sweep};
+use jax_ext_core::v1::{Forward, Sweep};
 
 use super::kernels::{Advance, Kernels};
 use super::route::{Direction, Route};

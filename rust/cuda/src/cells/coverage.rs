@@ -1,12 +1,13 @@
 //! The options of the scan kernels, for [`crate::covering_programs`].
 
+use jax_ext_core::DType;
 use jax_ext_core::DType::{BF16, Bool, C64, C128, F16, F32, F64};
-use jax_ext_core::{Cell, DType};
+use jax_ext_core::v1::Cell;
 
-use super::choice::choose_tiling;
-use super::tiling::Tiling;
 use super::variant::Variant;
 use crate::coverage::{DEVICE, DTYPES, cover_pairs};
+use crate::scan::Tiling;
+use crate::scan::choose_tiling;
 use crate::{Pass, Program};
 
 const COMPLEX_DTYPES: [(DType, DType); 3] = [(C64, C64), (C64, C128), (C128, C128)];

@@ -1,8 +1,8 @@
 // How a thread finds its channels in an array of sequences. rust/cuda/src/layout.rs is the host's side.
 #pragma once
 
-#include "complex.cuh"
-#include "functions.cuh"
+#include "common/complex.cuh"
+#include "common/functions.cuh"
 
 using Data = DATA;    // inputs, outputs and their gradients
 using State = STATE;  // arithmetic and parameters
@@ -11,9 +11,10 @@ constexpr int kBatchAxes = BATCH_AXES;
 constexpr int kWidth = WIDTH;  // the neighbouring channels that a thread takes: a column
 
 // One value for each of a thread's channels.
-struct Vector {
-  State at[kWidth];
+template <class T> struct Wide {
+  T at[kWidth];
 };
+using Vector = Wide<State>;
 
 // Strides are in bytes, and 0 broadcasts. Steps count in the order that the kernel takes them.
 struct Operand {
@@ -37,8 +38,9 @@ struct Place {
     batch_index[0] = row;
   }
 
-  template <class T, bool kPerChannel = true> __device__ T* in(const Operand& operand) const {
-    i64 offset = kPerChannel ? channel * i64(sizeof(T)) : 0;
+  // Neighbouring channels are `kPitch` elements apart. At 0 they share one.
+  template <class T, int kPitch = 1> __device__ T* in(const Operand& operand) const {
+    i64 offset = channel * i64(kPitch * sizeof(T));
     each<kBatchAxes>([&](int axis) { offset += batch_index[axis] * operand.batch_stride[axis]; });
     return reinterpret_cast<T*>(operand.start + offset);
   }

@@ -2,8 +2,8 @@
 // cotangent. The host flips time, so the forward pass's previous step is the next one here.
 
 #include "scan/engine.cuh"
-#include "scan/slice.cuh"
-#include "sum_rows.cuh"
+#include "cells/driver/slice.cuh"
+#include "scan/shares.cuh"
 #include CELL_HEADER
 
 struct Arguments {
@@ -91,32 +91,11 @@ template <class Cell> struct BackwardPass : Sweep {
   }
 };
 
-// Adds up the folds' and warps' parts of one parameter gradient, in a fixed order.
-__device__ inline void write_share(const Extents& extents, const Column& column, Vector total, State* shares) {
-#pragma unroll
-  for (int distance = 1; distance < kFolds; distance *= 2) {
-    const Vector other = from_fold(total, fold() ^ distance);
-    each<kWidth>([&](int c) { total.at[c] += other.at[c]; });
-  }
-  if constexpr (!kSideBySide) {
-    __shared__ Vector parts[kMaxWarps][kWarpSize];
-    __syncthreads();
-    parts[warp()][lane()] = total;
-    __syncthreads();
-    if (warp() != 0) return;
-    for (int other = 1; other < warps(); ++other) {
-      each<kWidth>([&](int c) { total.at[c] += parts[other][lane()].at[c]; });
-    }
-  }
-  if (!column.exists) return;
-  shares += (column.stack * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
-  each<kWidth>([&](int c) { shares[c] = total.at[c]; });
-}
-
 extern "C" __global__ void __launch_bounds__(kMaxWarps * kThreadsAcross, kMinBlocks)
     KERNEL(const Arguments arguments) {
   Folded<BackwardPass<CELL>> pass(arguments);
-  run_engine(pass, arguments.sweep.extents, arguments.d_final_carry, arguments.d_initial_carry);
+  Vector d_state = pass.column.read(arguments.d_final_carry);
+  if (run_engine(pass, arguments.sweep.extents, d_state)) pass.column.write(arguments.d_initial_carry, d_state);
   each<kParams>([&](int p) {
     if (arguments.shares[p]) write_share(arguments.sweep.extents, pass.column, pass.d_params[p], arguments.shares[p]);
   });

@@ -10,7 +10,7 @@
 //   static void compose(Map&, Gates);
 #pragma once
 
-#include "scan/maps.cuh"
+#include "cells/driver/affine_map.cuh"
 
 struct Step {
   State input[kInputs];

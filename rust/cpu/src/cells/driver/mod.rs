@@ -9,7 +9,7 @@ mod kernels;
 mod route;
 mod steps;
 
-use jax_ext_core::scan::Sweep;
+use jax_ext_core::v1::Sweep;
 
 use crate::Threads;
 use crate::memory::MAX_LANES;

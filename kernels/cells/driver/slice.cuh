@@ -1,8 +1,8 @@
 // The operands that both passes read, and a slice of them held in registers.
 #pragma once
 
-#include "scan/cell.cuh"
-#include "scan/flags.cuh"
+#include "cells/driver/cell.cuh"
+#include "cells/driver/flags.cuh"
 
 struct SweepArguments {
   Extents extents;

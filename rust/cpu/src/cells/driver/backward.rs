@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use bytemuck::cast_slice;
-use jax_ext_core::scan::{Backward, Sweep};
+use jax_ext_core::v1::{Backward, Sweep};
 use jax_ext_core::{Array, Frame, StepFlag};
 use num_traits::Zero;
 

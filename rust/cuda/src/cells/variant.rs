@@ -1,10 +1,11 @@
-//! What a scan kernel is compiled for: the macros of `kernels/scan/config.cuh`.
+//! What a scan kernel is compiled for: the macros of `kernels/cells/driver/config.cuh`.
 
-use jax_ext_core::{Cell, DType, MaskKind, count_blocks};
+use jax_ext_core::DType;
+use jax_ext_core::v1::{Cell, MaskKind, count_blocks};
 
-use super::tiling::Tiling;
-use super::workload::Workload;
 use crate::program::{bit, cuda_type};
+use crate::scan::Tiling;
+use crate::scan::Workload;
 use crate::{Pass, Program};
 
 /// What a call itself fixes of a kernel's code. Sizes, strides and direction are run-time values.
@@ -66,7 +67,7 @@ impl Variant {
         })
     }
 
-    /// See `kernels/scan/product.cuh`. Other data is too coarse to show the error, or too fine.
+    /// See `kernels/cells/driver/product.cuh`. Other data is too coarse to show the error, or too fine.
     fn compensates(&self) -> bool {
         let single = matches!(self.state, DType::F32 | DType::C64) && self.data == self.state;
         single && self.cell.has_exact_slopes()
@@ -113,7 +114,7 @@ impl Variant {
         let cell = self.cell;
         let mask_kind = MaskKind::of(self.mask);
         let forward = self.pass == Pass::Forward;
-        let defines = vec![
+        let mut defines = vec![
             ("KERNEL", self.kernel()),
             ("CELL", format!("{cell:?}")),
             ("CELL_HEADER", format!("<cells/{}>", header(cell))),
@@ -132,16 +133,11 @@ impl Variant {
             ("WRITES_STATES", bit(forward && self.saved.is_some())),
             ("BATCH_AXES", self.batch_axes.to_string()),
             ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
-            ("ENGINE", format!("{:?}", tiling.engine)),
-            ("COMPOSES", bit(tiling.engine.composes())),
-            ("WIDTH", tiling.width.to_string()),
-            ("STEPS", tiling.steps.to_string()),
-            ("MAX_WARPS", tiling.max_warps.to_string()),
-            ("MIN_BLOCKS", tiling.resident_blocks().to_string()),
-            ("FOLDS", tiling.folds.to_string()),
-            ("KEEPS_GATES", bit(tiling.keeps_gates)),
-            ("WARMS", bit(tiling.warms)),
         ];
-        Program { file: if forward { "scan/forward.cu" } else { "scan/backward.cu" }, defines }
+        defines.extend(tiling.defines());
+        Program {
+            file: if forward { "cells/driver/forward.cu" } else { "cells/driver/backward.cu" },
+            defines,
+        }
     }
 }

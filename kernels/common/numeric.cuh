@@ -34,6 +34,11 @@ template <class T, class Change> __device__ __forceinline__ T with_words(T value
   return value;
 }
 
+// The same value, of which the compiler knows nothing more. So it must work it out here.
+template <class T> __device__ __forceinline__ T computed_now(T value) {
+  return with_words(value, [](unsigned& word) { asm volatile("" : "+r"(word)); });
+}
+
 // NVRTC's wheel has no cuda_fp16.h or cuda_bf16.h.
 struct Float16 { unsigned short bits; };
 struct BFloat16 { unsigned short bits; };

@@ -1,8 +1,9 @@
 //! The forward and backward calls of a recurrence. `docs/ffi.md` describes their format.
 
+use super::{Cell, Inputs, MaskKind};
 use crate::array::Expected;
 use crate::frame::Extent;
-use crate::{Array, Cell, DType, Frame, FrameOptions, Inputs, InvalidCall, MaskKind, Named};
+use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named};
 
 /// A call's static attributes.
 #[derive(Clone, Copy, Debug)]
