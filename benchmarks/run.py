@@ -23,12 +23,13 @@ from cases import (
     scan_cases,
     stacked_cache,
     sweep,
+    user_cases,
 )
 from harness import op_rows, timing, workers
 from harness.case import Case, Row
 from harness.contender import Peers
 from harness.op_rows import PeerFilter
-from peers import conv_peers, potential_peers, scan_peers
+from peers import conv_peers, potential_peers, scan_peers, user_peers
 
 COLUMNS = "{:46} {:>8} {:>8} {:>8} {:>7} {:>7}  {:27} {}"
 PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core")
@@ -37,6 +38,7 @@ PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core")
 def all_cases() -> dict[Case, Peers]:
     families = (
         (scan_cases, scan_peers),
+        (user_cases, user_peers),
         (conv_cases, conv_peers),
         (potential_cases, potential_peers),
         (sweep, sweep),

@@ -16,11 +16,14 @@ from jax_ext._cells.sru import sru
 from jax_ext._conv.api import causal_conv, row_conv
 from jax_ext._core.registration import register_targets as _register_targets
 from jax_ext._potential.api import gmm_potential
+from jax_ext._scan.api import scan
+from jax_ext._scan.explain import explain
 from jax_ext._sequence.segments import segment_ids_from_offsets
 
 __all__ = [
     "RGLRUCarry",
     "causal_conv",
+    "explain",
     "forget_mult",
     "gmm_potential",
     "indrnn",
@@ -29,6 +32,7 @@ __all__ = [
     "qrnn_pool",
     "rg_lru",
     "row_conv",
+    "scan",
     "segment_ids_from_offsets",
     "sru",
 ]

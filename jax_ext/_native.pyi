@@ -1,6 +1,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+class Analysis:
+    def __init__(self, program: str, backward: bool, has_flags: bool, has_inits: bool) -> None: ...
+    state_dtype: str
+    interval: int
+    tile_values: int | None
+    obstacle: str | None
+    cuda: str
+
 def targets() -> list[tuple[str, object, object]]: ...
 def abi_facts() -> list[tuple[str, int]]: ...
 def set_nvrtc_folders(folders: Sequence[Path | None]) -> None: ...

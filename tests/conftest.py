@@ -40,6 +40,7 @@ def pytest_addoption(parser):
         default=240,
         help="how many calls the drawn tests make in all",
     )
+    parser.addoption("--steps", type=int, default=96, help="how many steps are drawn for `scan`")
 
 
 def pytest_configure(config):

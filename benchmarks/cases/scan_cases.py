@@ -31,11 +31,10 @@ class Op(NamedTuple):
     passes: int
     loaded_blocks: tuple[int, int]
     """The blocks of its inputs that it reads forward, and backward."""
-    gpu_targets: tuple[float | None, ...]
-    """Multiples of the floor, at `MAIN_SHAPES` and then odd. With `None`, latency rules instead."""
     cpu_target: float
-    step_target: int = 45
-    """The nanoseconds that a forward step may take, where latency rules."""
+    """A multiple of the floor."""
+    step_target: int | None = None
+    """For one that must walk, the nanoseconds that a forward step may take where columns are few."""
 
 
 def _rg_lru(*operands: Array, **options: Any) -> Any:
@@ -45,24 +44,25 @@ def _rg_lru(*operands: Array, **options: Any) -> Any:
 
 
 OPS = {
-    "indrnn_relu": Op(jax_ext.indrnn, 5, (1, 0), (1.5, 1.15, 1.15, 1.4, 2), 2.5),
-    "indrnn_tanh": Op(
-        functools.partial(jax_ext.indrnn, activation="tanh"),
-        5,
-        (1, 0),
-        (None, 1.2, 1.25, None, None),
-        4,
-    ),
-    "linear_scan": Op(jax_ext.linear_scan, 8, (2, 1), (1.3, 1.1, 1.1, 1.2, 2), 2.5),
-    "forget_mult": Op(jax_ext.forget_mult, 9, (2, 2), (1.3, 1.1, 1.1, 1.2, 2), 2.5),
-    "qrnn_pool": Op(jax_ext.qrnn_pool, 13, (3, 3), (1.4, 1.2, 1.2, 1.3, 2), 4),
-    "min_gru": Op(jax_ext.min_gru, 9, (2, 2), (1.4, 1.2, 1.2, 1.3, 2), 4),
-    "rg_lru": Op(_rg_lru, 12, (3, 3), (1.4, 1.2, 1.2, 1.3, 2), 4),
-    "sru": Op(jax_ext.sru, 16, (4, 4), (None, 1.2, 1.3, None, None), 4, step_target=50),
-    "complex_scan": Op(jax_ext.linear_scan, 5, (1, 0), (None, None, 1.25, 1.25, None), 2.5),
+    "indrnn_relu": Op(jax_ext.indrnn, 5, (1, 0), 2.5),
+    "indrnn_tanh": Op(functools.partial(jax_ext.indrnn, activation="tanh"), 5, (1, 0), 4, 45),
+    "linear_scan": Op(jax_ext.linear_scan, 8, (2, 1), 2.5),
+    "forget_mult": Op(jax_ext.forget_mult, 8, (2, 2), 2.5),
+    "qrnn_pool": Op(jax_ext.qrnn_pool, 11, (3, 3), 4),
+    "min_gru": Op(jax_ext.min_gru, 8, (2, 2), 4),
+    "rg_lru": Op(_rg_lru, 11, (3, 3), 4),
+    "sru": Op(jax_ext.sru, 14, (4, 4), 4, 50),
+    "complex_scan": Op(jax_ext.linear_scan, 5, (1, 0), 2.5),
 }
-SERIAL_OPS = ("indrnn_tanh", "sru")
-BFLOAT16_ALLOWANCE = 0.2
+SERIAL_OPS = [name for name, op in OPS.items() if op.step_target]
+GPU_TARGETS = {
+    "words": (1.15, 1.3),
+    "wide": (1.15, 1.3),
+    "long": (1.25, 1.6),
+    "pixels": (1.5, 1.9),
+    "odd": (1.5, 1.9),
+}
+"""Multiples of the floor, in float32 and in bfloat16."""
 OPTION_ALLOWANCE = 1.1
 
 
@@ -127,12 +127,10 @@ class ScanCase(Case):
     def verdict(self, row: Row) -> Row:
         if jax.default_backend() == "cpu":
             return all_of(within(OPS[self.op].cpu_target, row), ahead_of_plain_jax(row))
-        target = OPS[self.op].gpu_targets[(*MAIN_SHAPES, "odd").index(self.shape_name)]
-        if target is None:
+        if (limit := OPS[self.op].step_target) and self.shape_name not in ("words", "wide"):
             step = 1e3 * row["forward_us"] / self.sizes[1]
-            limit = OPS[self.op].step_target
             return {"target": f"{step:.1f} of {limit} ns a step", "met": step <= limit}
-        target += BFLOAT16_ALLOWANCE if self.dtype == "bfloat16" else 0
+        target = GPU_TARGETS[self.shape_name][self.dtype == "bfloat16"]
         return within(target * (1 if self.option in ("", "zoneout") else OPTION_ALLOWANCE), row)
 
 

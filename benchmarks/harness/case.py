@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -64,7 +64,11 @@ class Case(abc.ABC):
     @property
     @abc.abstractmethod
     def passes(self) -> float:
-        """Over arrays of the output's size, forward plus backward."""
+        """Over arrays of the output's size: three for each input, and two for each output."""
+
+    @property
+    def output_bytes(self) -> int:
+        return math.prod(self.shape) * jnp.dtype(self.dtype).itemsize
 
     @property
     def tolerance(self) -> float:
@@ -90,8 +94,8 @@ class Case(abc.ABC):
 
     def input_sets(self) -> list[Inputs]:
         """Enough sets to defeat the caches. Drawing them must not overlap with what is timed."""
-        size = math.prod(self.shape) * jnp.dtype(self.dtype).itemsize
-        return jax.block_until_ready(list(map(self.inputs, range(timing.copies_needed(size)))))
+        copies = timing.copies_needed(self.output_bytes)
+        return jax.block_until_ready(list(map(self.inputs, range(copies))))
 
 
 def within(multiple: float, row: Row) -> Row:
@@ -103,16 +107,21 @@ def near_baseline(multiple: float, name: str, row: Row) -> Row:
     return {"target": f"{cost:.2f} of {multiple}× {name}", "met": cost <= multiple}
 
 
-def ahead_of_plain_jax(row: Row) -> Row:
-    """The target of every op on a CPU, where only JAX's peers run."""
-    times = [peer["both_us"] for peer in row["peers"].values() if "both_us" in peer]
+def _ahead(multiple: float, name: str, peers: Iterable[Row], row: Row) -> Row:
+    times = [peer["both_us"] for peer in peers if "both_us" in peer]
     if not times:
         return {}
     speed_up = min(times) / row["both_us"]
-    return {
-        "target": f"{speed_up:.1f} of {CPU_SPEED_UP}× plain JAX",
-        "met": speed_up >= CPU_SPEED_UP,
-    }
+    return {"target": f"{speed_up:.1f} of {multiple}× {name}", "met": speed_up >= multiple}
+
+
+def ahead_of(multiple: float, peer: str, row: Row) -> Row:
+    return _ahead(multiple, peer, [row["peers"].get(peer, {})], row)
+
+
+def ahead_of_plain_jax(row: Row) -> Row:
+    """The target of every built-in op on a CPU, where only JAX's peers run."""
+    return _ahead(CPU_SPEED_UP, "plain JAX", row["peers"].values(), row)
 
 
 def all_of(*verdicts: Row) -> Row:

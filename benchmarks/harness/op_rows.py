@@ -15,8 +15,6 @@ from harness.contender import Contender, Peers, of_jax, ready
 PeerFilter = Callable[[str], object]
 Timer = Callable[[list[Inputs]], Row]
 
-_add_one = jax.jit(lambda x: x + 1)
-
 
 @jax.jit
 def relative_error(actual: Array, expected: Array) -> Array:
@@ -47,21 +45,9 @@ def _checked(contender: Contender, case: Case, inputs: Inputs, expected: Any) ->
     return timer
 
 
-def _like_the_output(inputs: Inputs) -> tuple[Array]:
-    """As real numbers: XLA's complex addition can be slower than memory, and would flatter us."""
-    output = jax.tree.leaves(inputs.cotangent)[-1]
-    return (output.view(output.real.dtype),)
-
-
-def pass_time(sets: list[Inputs]) -> float:
-    """The cost of reading or writing one array of the output's size."""
-    return timing.device_time(_add_one, list(map(_like_the_output, sets))) / 2
-
-
 def prepare(case: Case, peers: Peers, wants: PeerFilter) -> Measure:
     inputs = case.inputs(0)
     expected = jax.block_until_ready(of_jax(case.function("xla")).both(*inputs))
-    _add_one(*_like_the_output(inputs))
     check = functools.partial(_checked, case=case, inputs=inputs, expected=expected)
     ours = of_jax(case.function())
     time_ours = check(ours)
@@ -70,10 +56,9 @@ def prepare(case: Case, peers: Peers, wants: PeerFilter) -> Measure:
     )
 
     def measure() -> Row:
+        floor = case.passes * case.output_bytes / timing.bandwidth()
         sets = case.input_sets()
-        # Noise that raised the floor would flatter us, so the lower of two counts.
-        before, times, after = pass_time(sets), time_ours(sets), pass_time(sets)
-        row: Row = {"shape": case.shape, "floor_us": case.passes * min(before, after)} | times
+        row: Row = {"shape": case.shape, "floor_us": floor} | time_ours(sets)
         row["times_floor"] = row["both_us"] / row["floor_us"]
         row["peers"] = {name: _best(x, sets) for name, x in peer_timers.items()} | skipped
         if any(peer.get("wall_clock") for peer in row["peers"].values()):

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import importlib
 import itertools
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 # Inputs rotate until they pass this size, so that no cache holds them.
@@ -79,3 +81,13 @@ def wall_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
 def device_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
     """The time of a call's kernels. On a CPU that is the wall time."""
     return (wall_time if jax.default_backend() == "cpu" else kernel_time)(function, sets)
+
+
+@functools.cache
+def bandwidth() -> float:
+    """In bytes a microsecond, of a copy that no cache holds. XLA cannot skip one that adds 1."""
+    array = jnp.zeros(1 << int(2 * ROTATION_BYTES).bit_length() - 2, "float32")
+    add_one = jax.jit(lambda x: x + 1)
+    add_one(array).block_until_ready()
+    # Noise that lowered it would flatter us, so the best of three counts.
+    return 2 * array.nbytes / min(device_time(add_one, [(array,)]) for _ in range(3))

@@ -26,6 +26,7 @@ def saves_slopes(taps: int, silu: bool) -> bool:
 class ConvSpec(SequencePass):
     family = "conv"
 
+    data_dtype: np.dtype
     taps: int
     silu: bool
     newest_first: bool

@@ -15,7 +15,7 @@ def run(spec: Pass, operands: Arrays) -> Arrays:
     scratch_size = spec.scratch_size(operands, shape)
     results["scratch"] = jax.ShapeDtypeStruct((scratch_size,), spec.state_dtype)
 
-    target = f"jax_ext_{spec.family}_{'backward' if spec.backward else 'forward'}_v1"
+    target = f"jax_ext_{spec.family}_{'backward' if spec.backward else 'forward'}_v{spec.version}"
     values = jax.ffi.ffi_call(target, list(results.values()))(
         *operands.values(),
         **spec.attributes,

@@ -12,6 +12,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from jax_ext._core.dtypes import complex_if_any
 from jax_ext._core.shards import ShardedPass
 from jax_ext._core.spec import Arrays, Names, Pass, Run, cotangent, flat, tangent
 from jax_ext._sharding import partitioner
@@ -35,17 +36,22 @@ def pull_back(
     spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
     gradients = spec.known_gradients(residuals, cotangents) or {
         name: gradient
-        for part in spec.parts()
+        for part in spec.parts(tuple(cotangents))
         for name, gradient in bind(part, part.backward_operands(residuals, cotangents)).items()
     }
-    return {name: _sum_to(gradients[cotangent(name)], like, spec) for name, like in wanted.items()}
+    return {
+        name: _sum_to(gradients[cotangent(name)], like, spec)
+        for name, like in wanted.items()
+        if cotangent(name) in gradients
+    }
 
 
 def _sum_to(gradient: Array, operand: Any, spec: Pass) -> Array:
     """Sums an operand's gradient over the axes along which the operand broadcasts."""
     axes = tuple(axis for axis, size in enumerate(operand.shape) if size != gradient.shape[axis])
     if axes:
-        gradient = gradient.astype(spec.state_dtype).sum(axes, keepdims=True)
+        dtype = complex_if_any(spec.state_dtype, gradient.dtype)
+        gradient = gradient.astype(dtype).sum(axes, keepdims=True)
     return gradient.astype(operand.dtype)
 
 

@@ -35,7 +35,10 @@ class ShardedPass:
     def lay_out(self, grid: DeviceGrid, tiles: dict[str, np.ndarray]) -> DeviceGrid:
         """Follows the large array that is cut most finely. XLA moves the others to match it."""
         shape = self.output_shape
-        large = [name for name in tiles if math.prod(self.shapes[name]) >= math.prod(shape)]
+        sizes = {name: math.prod(self.shapes[name]) for name in tiles}
+        large = [
+            name for name in tiles if sizes[name] >= min(math.prod(shape), max(sizes.values()))
+        ]
 
         def fitted(name: str) -> DeviceGrid:
             # XLA would fill uneven shards out with garbage, which the kernels would take for data.
@@ -78,6 +81,8 @@ class ShardedPass:
             results = ffi.run(spec, operands)
         every_axis = set(range(len(self.output_shape)))
         return [
-            lax.psum(results[name], layout.names(every_axis - self.axes[name]))
+            lax.psum(results[name], layout.names(every_axis - self.axes[name])).astype(
+                spec.result_dtype(name)  # A sum of bools is an integer.
+            )
             for name in spec.results
         ]

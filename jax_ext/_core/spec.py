@@ -37,11 +37,11 @@ class Pass(abc.ABC):
     """The static half of a forward or backward call."""
 
     family: ClassVar[str]
-    """As in the names of the FFI targets."""
+    version: ClassVar[int] = 1
+    """Both as in the names of the FFI targets."""
     saves_only_operands: ClassVar[bool] = False
     """If so, the forward pass's JVP can be transposed into the backward kernel."""
 
-    data_dtype: np.dtype
     state_dtype: np.dtype
     results: Names
     implementation: Implementation
@@ -133,8 +133,8 @@ class Pass(abc.ABC):
         """A backward pass's results, where they need no kernel."""
         return None
 
-    def parts(self) -> list[Self]:
-        """The calls that together give a backward pass's results."""
+    def parts(self, given: Names) -> list[Self]:
+        """The calls that give a backward pass's results from these cotangents. Any others are 0."""
         return [self]
 
     def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:

@@ -21,6 +21,7 @@ class PotentialSpec(Pass):
     family = "potential"
     saves_only_operands = True
 
+    data_dtype: np.dtype
     components: int
 
     @property

@@ -12,12 +12,14 @@ from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
 from jax_ext.nnx._min_gru import MinGRU
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 from jax_ext.nnx._rg_lru import RGLRU
+from jax_ext.nnx._rnn import RNN
 from jax_ext.nnx._sru import SRU
 from jax_ext.nnx._torch_state import load_torch_state
 
 __all__ = [
     "QRNN",
     "RGLRU",
+    "RNN",
     "SRU",
     "Bidirectional",
     "CausalConv",

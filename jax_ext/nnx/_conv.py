@@ -119,8 +119,8 @@ class CausalConv(RecurrentLayer):
         implementation: Implementation = None,
         rngs: nnx.Rngs,
     ) -> None:
+        self.in_features = checks.size("features", features)
         super().__init__(
-            checks.size("features", features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,

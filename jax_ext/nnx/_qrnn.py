@@ -68,8 +68,8 @@ class QRNNLayer(RecurrentLayer):
         implementation: Implementation = None,
         rngs: nnx.Rngs,
     ) -> None:
+        self.in_features = checks.size("in_features", in_features)
         super().__init__(
-            checks.size("in_features", in_features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,
@@ -171,8 +171,8 @@ class QRNN(RecurrentLayer):
         rngs: nnx.Rngs,
         **options: Any,
     ) -> None:
+        self.in_features = in_features
         super().__init__(
-            in_features,
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn, TypedDict, Unpack, overload
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -16,7 +17,7 @@ from jax_ext._core.checks import Implementation, Shape
 from jax_ext._core.dtypes import state_dtype
 from jax_ext._sequence.options import Sequences
 from jax_ext._sequence.row_slice import row_slice
-from jax_ext._sharding.operands import sharded_like
+from jax_ext._sharding.operands import partitions, sharded_as
 from jax_ext.nnx._inputs import check_features
 from jax_ext.nnx._noise import Keys, Noise
 
@@ -54,9 +55,10 @@ class WholeSequenceLayer(nnx.Module):
 class RecurrentLayer(WholeSequenceLayer, abc.ABC):
     """Handles defaults, padding and output order. A subclass supplies `_scan`."""
 
+    in_features: int
+
     def __init__(
         self,
-        in_features: int,
         *,
         time_major: bool,
         return_carry: bool,
@@ -65,7 +67,6 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
         implementation: Implementation,
     ) -> None:
         checks.implementation(implementation)
-        self.in_features = in_features
         self.time_major = checks.flag("time_major", time_major)
         self.return_carry = checks.flag("return_carry", return_carry)
         self.reverse = checks.flag("reverse", reverse)
@@ -81,6 +82,12 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
         self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Any, Array]:
         """Returns `(carry, outputs)`. `options` has the sequence options."""
+
+    def _sequence_shape(self, inputs: Array) -> Shape:
+        """That of the inputs, with one axis of features."""
+        if inputs.ndim > 1:  # Otherwise the lack of a time axis is the fault to report.
+            check_features("inputs", inputs.shape, self.in_features)
+        return inputs.shape
 
     def _zero_state(
         self, input_shape: Shape, features: int, parameter: nnx.Param[Array], dtype: Dtype | None
@@ -140,8 +147,7 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
             "time_major": flag("time_major", time_major),
             "reverse": flag("reverse", reverse),
         }
-        sequences = Sequences.checked("inputs", inputs.shape, **options)
-        check_features("inputs", inputs.shape, self.in_features)
+        sequences = Sequences.checked("inputs", self._sequence_shape(inputs), **options)
         flips = not flag("keep_order", keep_order) and sequences.reverse
         if flips and segment_ids is not None:
             raise ValueError(
@@ -154,8 +160,9 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
             inputs, sequences, noise, initial_carry=initial_carry, **options
         )
         if flips:
-            axes = sequences.result_axes(return_carry=False)
-            outputs = sharded_like(outputs, axes, _flip_valid_steps, outputs, sequences)
+            outputs = jax.tree.map(
+                lambda y: sharded_as(partitions(y), _flip_valid_steps, y, sequences), outputs
+            )
         return (carry, outputs) if flag("return_carry", return_carry) else outputs
 
 
@@ -165,7 +172,8 @@ def _flip_valid_steps(outputs: Array, sequences: Sequences) -> Array:
     flipped = jnp.flip(outputs, axis)
     if valid is None or outputs.size == 0:
         return flipped
-    return row_slice(flipped, (~valid).sum(axis, keepdims=True), outputs.shape[axis], axis)
+    rows, padding = flipped.reshape(*sequences.shape[:-1], -1), (~valid).sum(axis, keepdims=True)
+    return row_slice(rows, padding, outputs.shape[axis], axis).reshape(outputs.shape)
 
 
 def parts_of(carry: Any, count: int, meaning: str) -> Sequence[Any]:

@@ -71,8 +71,8 @@ class SRU(RecurrentLayer):
         implementation: Implementation = None,
         rngs: nnx.Rngs,
     ) -> None:
+        self.in_features = checks.size("in_features", in_features)
         super().__init__(
-            checks.size("in_features", in_features),
             time_major=time_major,
             return_carry=return_carry,
             reverse=reverse,

@@ -2,6 +2,7 @@
 #pragma once
 
 using i64 = long long;
+using u64 = unsigned long long;
 using u8 = unsigned char;
 
 constexpr int kWarpSize = 32;

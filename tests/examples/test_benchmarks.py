@@ -13,7 +13,9 @@ from harness import contender, timing, workers
 from harness.case import SHAPES
 
 
-@pytest.mark.parametrize("op", [*scan_cases.OPS, "row_conv", "potential_broad"])
+@pytest.mark.parametrize(
+    "op", [*scan_cases.OPS, "scan_lif", "scan_wkv", "row_conv", "potential_broad"]
+)
 @pytest.mark.slow
 def test_a_row_has_its_floor_peers_and_target(monkeypatch, tmp_path, capsys, op):
     for name in SHAPES:

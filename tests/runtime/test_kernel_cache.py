@@ -69,7 +69,8 @@ def test_racing_processes_leave_one_sound_entry(folder):
 
 def test_the_key_has_the_options_the_architecture_the_compiler_and_the_source(folder, tmp_path):
     library = Path(_native.__file__).read_bytes()
-    comment = (Path(__file__).parents[2] / "kernels/common/numeric.cuh").read_bytes().splitlines()[0]
+    header = Path(__file__).parents[2] / "kernels/common/numeric.cuh"
+    comment = header.read_bytes().splitlines()[0]
     edited = tmp_path / "edited.so"
     edited.write_bytes(library.replace(comment, comment.swapcase()))
     changes = [

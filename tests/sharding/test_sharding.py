@@ -62,7 +62,9 @@ def run_sharded(subject, run, mesh, cuts):
 
 def assert_calls_take(compiled, shape):
     assert {name for name, _ in our_calls(compiled)} == {"forward", "backward"}
-    assert {each[:3] for each in forward_shapes(compiled)} == {shape}
+    # A user's cell drops axes of size 1, and has calls that write only states.
+    largest = max(forward_shapes(compiled), key=math.prod)[:3]
+    assert [size for size in largest if size != 1] == [size for size in shape if size != 1]
 
 
 def assert_runs_on_shards(compiled, shape):

@@ -21,6 +21,24 @@ def _complex_scan(a, b, initial_carry, **options):
     return jax.tree.map(lambda z: z.real + 2 * z.imag, results)
 
 
+def _user_cell(x, gate, decay, initial_carry, return_carry, **options):
+    """Two states, a derivative rule, a bool, and work on a parameter outside the kernel."""
+
+    def step(state, own):
+        (h, trace, is_odd), (x, gate) = state, own
+        h = lax.broadcast_to_rank(jnp.cos(decay), h.ndim) * h + jax.nn.softplus(
+            x - trace
+        ) * jnp.where(is_odd, gate, 0.5)
+        return (h, 0.5 * trace + jnp.tanh(h), ~is_odd), h * gate
+
+    zeros = jnp.zeros_like(initial_carry)
+    init, start = (zeros, zeros + 1, zeros > 0), (initial_carry, jnp.sin(initial_carry), True)
+    (h, trace, _), ys = jax_ext.scan(
+        step, init, (x, gate), initial_carry=start, time_major=False, **options
+    )
+    return h + trace, ys
+
+
 # Arrays' axes: b is the batch, t time and d channels, of which p holds a pair of blocks and g
 # three. The sizes of the others are fixed.
 _ROWS = {"initial_carry": "bd", "reset_carry": "b", "seq_lengths": "b", "segment_ids": "bt"}
@@ -40,6 +58,7 @@ SUBJECTS = {
     ),
     "min_gru": (functools.partial(jax_ext.min_gru, positive=True), {"gates": "btp"} | _ROWS),
     "rg_lru": (jax_ext.rg_lru, {"x": "btd", "gates": "btp", "a_param": "d"} | _ROWS),
+    "user": (_user_cell, {"x": "btd", "gate": "btd", "decay": "d"} | _ROWS),
     "causal": (
         functools.partial(jax_ext.causal_conv, activation="silu"),
         {"x": "btd", "w": "wd", "bias": "d"} | _ROWS | {"initial_carry": "bsd"},
@@ -48,8 +67,8 @@ SUBJECTS = {
     "potential": (jax_ext.gmm_potential, {"x": "btd", "weight": "dk", "mu": "k", "sigma": "d"}),
 }
 OUR_TARGETS = [
-    jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_{family}_{name}_v1")
-    for family in ("scan", "conv", "potential")
+    jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_{family}_{name}_v{version}")
+    for family, version in [("scan", 1), ("scan", 2), ("conv", 1), ("potential", 1)]
     for name in ("forward", "backward")
 ]
 
@@ -136,7 +155,7 @@ def _shapes(types):
 
 def our_calls(compiled):
     """The pass and the results' shapes of each of our custom calls in a compiled module."""
-    pattern = r'= (.*) custom-call\(.*custom_call_target="jax_ext_\w+_(\w+)_v1"'
+    pattern = r'= (.*) custom-call\(.*custom_call_target="jax_ext_\w+_(\w+)_v\d"'
     return [(name, _shapes(types)) for types, name in re.findall(pattern, compiled.as_text())]
 
 

@@ -20,6 +20,7 @@ class ScanSpec(SequencePass):
     family = "scan"
 
     cell: Cell
+    data_dtype: np.dtype
 
     @property
     def large_operands(self) -> Names:
@@ -75,7 +76,7 @@ class ScanSpec(SequencePass):
         optional = (*self.cell.params, "initial_carry", "mask")
         return (*self.cell.inputs, *(name for name in optional if name in perturbed))
 
-    def parts(self) -> list[Self]:
+    def parts(self, given: Names) -> list[Self]:
         """No kernel gives a mask's gradient. Apart from the others, it costs nothing if unused."""
         if "d_mask" not in self.results:
             return [self]

@@ -54,6 +54,10 @@ impl<'a, Memory> Named<'a, Memory> {
         Ok(Self { role, arrays: names.split_whitespace().zip(arrays).collect() })
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.position(name).is_some()
+    }
+
     pub(crate) fn peek(&self, name: &str) -> Result<&Array<Memory>, InvalidCall> {
         let index = self.position(name).ok_or_else(|| self.missing(name))?;
         Ok(&self.arrays[index].1)

@@ -11,7 +11,9 @@ pub enum DType {
     Bool,
     U8,
     I32,
+    U32,
     I64,
+    U64,
     F16,
     BF16,
     F32,
@@ -31,8 +33,8 @@ impl DType {
         match self {
             Self::Bool | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::F32 => 4,
-            Self::I64 | Self::F64 | Self::C64 => 8,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
             Self::C128 => 16,
         }
     }
@@ -40,6 +42,15 @@ impl DType {
     /// The real numbers in one element.
     pub fn parts(self) -> usize {
         if matches!(self, Self::C64 | Self::C128) { 2 } else { 1 }
+    }
+
+    /// The type of those real numbers.
+    pub fn real(self) -> Self {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            _ => self,
+        }
     }
 
     /// The one of `options` that is called `name`, if arithmetic on `data` can run in it.
@@ -72,7 +83,9 @@ impl DType {
             Self::Bool => "bool",
             Self::U8 => "uint8",
             Self::I32 => "int32",
+            Self::U32 => "uint32",
             Self::I64 => "int64",
+            Self::U64 => "uint64",
             Self::F16 => "float16",
             Self::BF16 => "bfloat16",
             Self::F32 => "float32",

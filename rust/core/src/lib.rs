@@ -9,12 +9,15 @@ mod array;
 pub mod conv;
 mod dtype;
 mod frame;
+mod packing;
 pub mod potential;
+pub mod scan;
 pub mod v1;
 
 pub use array::{Array, Named};
 pub use dtype::DType;
 pub use frame::{Frame, FrameOptions, StepFlag};
+pub use packing::{Packed, Slot};
 
 /// What is wrong with a call.
 #[derive(Debug, thiserror::Error)]

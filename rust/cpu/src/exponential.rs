@@ -41,7 +41,29 @@ pub fn exp2(z: f32, isa: Isa) -> f32 {
     if z < LEAST { 0.0 } else { power_of_two(shifted) * sum }
 }
 
-/// For `z ≤ 0`.
+/// Results near the subnormals are 0.
+#[inline(always)]
+pub fn exp(z: f32, isa: Isa) -> f32 {
+    // Past the limit the scale would overflow before the result does, so a factor is held back.
+    const HELD_BACK: f32 = 2.0;
+    let (reduced, factor) =
+        if z > LIMIT { (at_most(z - HELD_BACK, LIMIT), 7.389_056) } else { (z, 1.0) };
+    let Exponential { scale, even, odd } = Exponential::of(reduced, isa);
+    if z < -LIMIT { 0.0 } else { scale * (1.0 + (odd + odd) / (even - odd)) * factor }
+}
+
+#[inline(always)]
+pub fn expm1(z: f32, isa: Isa) -> f32 {
+    if z > LIMIT {
+        exp(z, isa)
+    } else if z == 0.0 {
+        z
+    } else {
+        exp_and_expm1(z, isa).1
+    }
+}
+
+/// For `z ≤ 87`.
 #[inline(always)]
 pub fn exp_and_expm1(z: f32, isa: Isa) -> (f32, f32) {
     let Exponential { scale, even, odd } = Exponential::of(at_most(z, LIMIT), isa);
@@ -139,6 +161,15 @@ mod tests {
             assert!(error(exp, f64::from(z).exp()) <= 3e-7, "exp({z})");
             assert!(error(expm1, f64::from(z).exp_m1()) <= 3e-7, "expm1({z})");
         }
+    }
+
+    #[test]
+    fn exp_and_expm1_are_accurate_until_they_overflow() {
+        for (z, isa) in on_each_isa(thousandths(-86_000..88_720).filter(|&z| z != 0.0)) {
+            assert!(error(exp(z, isa), f64::from(z).exp()) <= 3e-7, "exp({z})");
+            assert!(error(expm1(z, isa), f64::from(z).exp_m1()) <= 4e-7, "expm1({z})");
+        }
+        assert!([88.73, 1e9, f32::INFINITY].iter().all(|&z| exp(z, ISAS[0]) == f32::INFINITY));
     }
 
     #[test]

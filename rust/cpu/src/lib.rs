@@ -9,10 +9,13 @@
 mod cells;
 mod conv;
 mod exponential;
+mod logarithm;
 mod memory;
 mod potential;
 mod prefetch;
 mod real;
+mod scan;
+mod shares;
 mod simd;
 mod state;
 mod strip;
@@ -21,6 +24,7 @@ mod strips;
 pub use conv::{conv_backward, conv_forward};
 use jax_ext_core::v1::{Backward, Forward};
 pub use potential::{potential_backward, potential_forward};
+pub use scan::{scan_backward, scan_forward};
 
 /// Threads that a kernel may borrow.
 pub trait Threads {

@@ -66,7 +66,9 @@ pub fn widen<S: State>(dtype: DType, bytes: &[u8], values: &mut [S]) {
     let (parts, real) = (cast_slice_mut(values), <S::Part as From<f32>>::from);
     match dtype {
         DType::Bool | DType::U8 => convert(bytes, parts, |byte| real(byte.into())),
-        DType::I32 | DType::I64 => unreachable!("integers are positions, not values"),
+        DType::I32 | DType::U32 | DType::I64 | DType::U64 => {
+            unreachable!("integers are positions, not values")
+        }
         DType::F16 => S::Part::widen_halves(cast_slice(bytes), parts),
         DType::BF16 => convert(cast_slice(bytes), parts, |half: bf16| real(half.to_f32())),
         DType::F32 | DType::C64 => convert(cast_slice(bytes), parts, real),
@@ -79,7 +81,9 @@ pub fn widen<S: State>(dtype: DType, bytes: &[u8], values: &mut [S]) {
 pub fn narrow<S: State>(dtype: DType, values: &[S], bytes: &mut [u8]) {
     let parts: &[S::Part] = cast_slice(values);
     match dtype {
-        DType::Bool | DType::U8 | DType::I32 | DType::I64 => unreachable!("results are floats"),
+        DType::Bool | DType::U8 | DType::I32 | DType::U32 | DType::I64 | DType::U64 => {
+            unreachable!("results are floats")
+        }
         DType::F16 => S::Part::narrow_to_halves(parts, cast_slice_mut(bytes)),
         DType::BF16 => convert(parts, cast_slice_mut(bytes), |part| bf16::from_f32(part.as_())),
         DType::F32 | DType::C64 => convert::<_, f32>(parts, cast_slice_mut(bytes), S::Part::as_),

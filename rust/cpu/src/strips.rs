@@ -4,8 +4,8 @@ use std::iter::repeat;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use jax_ext_core::{Array, DType, Frame};
-use ndarray::{ArrayViewMut5, Axis};
+use jax_ext_core::{Array, Frame};
+use ndarray::{ArrayViewMut3, ArrayViewMut5, Axis};
 
 use crate::Threads;
 use crate::memory::Writer;
@@ -57,7 +57,7 @@ impl Strips {
 
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array.dtype, self.view(array, self.steps, 1), self.reverse)
+        self.writers(array, self.steps, 1, self.reverse).flatten()
     }
 
     /// The same for each block of a result that has several side by side.
@@ -65,10 +65,8 @@ impl Strips {
         self,
         array: Array<&mut [u8]>,
     ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> {
-        let (dtype, blocks) = (array.dtype, array.shape[array.shape.len() - 1] / self.channels);
-        let bytes = self.view(array, self.steps, blocks);
-        let blocks = bytes.into_axis_chunks_iter_mut(Axis(4), self.channels * dtype.size());
-        blocks.map(move |block| self.split(dtype, block, self.reverse))
+        let blocks = array.shape[array.shape.len() - 1] / self.channels;
+        self.writers(array, self.steps, blocks, self.reverse)
     }
 
     /// Each strip's part of a result that has one value for all steps.
@@ -82,34 +80,57 @@ impl Strips {
         array: Array<&mut [u8]>,
         slots: usize,
     ) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.split(array.dtype, self.view(array, slots, 1), false)
+        self.writers(array, slots, 1, false).flatten()
+    }
+
+    fn writers(
+        self,
+        array: Array<&mut [u8]>,
+        steps: usize,
+        blocks: usize,
+        flipped: bool,
+    ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> + Send {
+        let Array { dtype, memory, .. } = array;
+        let blocks = self.views(memory, steps, blocks, dtype.size());
+        blocks.map(move |views| views.map(move |bytes| Writer::new(dtype, bytes, flipped)))
+    }
+
+    /// For each block of a result, each strip's part: by step, row and byte.
+    pub fn views(
+        self,
+        memory: &mut [u8],
+        steps: usize,
+        blocks: usize,
+        channel_bytes: usize,
+    ) -> impl Iterator<Item = impl Iterator<Item = ArrayViewMut3<'_, u8>> + Send> + Send {
+        let block_bytes = self.channels * channel_bytes;
+        let all = self.view(memory, steps, blocks * block_bytes);
+        all.into_axis_chunks_iter_mut(Axis(4), block_bytes)
+            .map(move |block| self.split(block, channel_bytes))
     }
 
     /// By two axes of lines of rows, then by step, by row of the line, and by byte.
-    fn view(self, array: Array<&mut [u8]>, steps: usize, blocks: usize) -> ArrayViewMut5<'_, u8> {
+    fn view(self, memory: &mut [u8], steps: usize, bytes: usize) -> ArrayViewMut5<'_, u8> {
         let Self { outer, inner, line, .. } = self;
-        let bytes = blocks * self.channels * array.dtype.size();
         let (shape, order) = match inner {
             1 => ([outer / line, 1, line, steps, bytes], [0, 1, 3, 2, 4]),
             _ => ([outer, steps, inner / line, line, bytes], [0, 2, 1, 3, 4]),
         };
-        let view = ArrayViewMut5::from_shape(shape, array.memory).expect("the call was checked");
+        let view = ArrayViewMut5::from_shape(shape, memory).expect("the call was checked");
         view.permuted_axes(order)
     }
 
     fn split(
         self,
-        dtype: DType,
         bytes: ArrayViewMut5<'_, u8>,
-        flipped: bool,
-    ) -> impl Iterator<Item = Writer<'_>> + Send {
+        channel_bytes: usize,
+    ) -> impl Iterator<Item = ArrayViewMut3<'_, u8>> + Send {
         (bytes.into_outer_iter_mut())
             .flat_map(|lines| lines.into_outer_iter_mut())
             .flat_map(move |line| line.into_axis_chunks_iter_mut(Axis(1), self.height))
             .flat_map(move |rows| {
-                rows.into_axis_chunks_iter_mut(Axis(2), self.width * dtype.size())
+                rows.into_axis_chunks_iter_mut(Axis(2), self.width * channel_bytes)
             })
-            .map(move |bytes| Writer::new(dtype, bytes, flipped))
     }
 
     fn iter(self) -> impl Iterator<Item = Strip> + Send {

@@ -8,6 +8,8 @@ use crate::{Error, Platform, Program};
 
 /// A compilation takes a core, and a few hundred MB.
 const MAX_THREADS: usize = 8;
+/// A program that is compiled and never run would otherwise be expected for ever.
+const MAX_EXPECTED: usize = 256;
 /// The compiler recurses deeply.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -23,6 +25,9 @@ impl Expected {
         let mut programs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         programs.retain(|each| *each != program);
         programs.push(program);
+        if programs.len() > MAX_EXPECTED {
+            programs.remove(0);
+        }
     }
 
     /// Removes as many of the newest as there are cores to spare. Forgets those that are unwanted.
@@ -65,7 +70,7 @@ mod tests {
 
     fn expecting(files: &[&'static str]) -> Expected {
         let expected = Expected::new();
-        files.iter().for_each(|file| expected.add(Program { file, defines: Vec::new() }));
+        files.iter().for_each(|file| expected.add(Program::new(file, Vec::new())));
         expected
     }
 

@@ -1,13 +1,18 @@
 //! Compiled kernels on disk. A cache that is missing, damaged or read-only costs only a compile.
 
 use std::env;
-use std::fs::{DirBuilder, File, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags};
 use sha2::{Digest, Sha256};
+
+use crate::Error;
+
+const DEFAULT_MEGABYTES: u64 = 1000;
 
 /// `$JAX_EXT_CACHE_DIR`, or `jax_ext` in the user's cache folder.
 pub fn cache_folder() -> Option<PathBuf> {
@@ -28,11 +33,18 @@ pub fn cache_fault(folder: &Path) -> Option<&'static str> {
 /// A folder of files, each named for the hash of its key and opening with a checksum.
 pub struct Cache {
     folder: Option<PathBuf>,
+    max_bytes: u64,
 }
 
 impl Cache {
-    pub fn of_user() -> Self {
-        Self { folder: cache_folder() }
+    pub fn of_user() -> Result<Self, Error> {
+        let megabytes = match env::var_os("JAX_EXT_CACHE_MB").filter(|value| !value.is_empty()) {
+            None => DEFAULT_MEGABYTES,
+            Some(text) => {
+                text.to_str().and_then(|text| text.parse().ok()).ok_or(Error::CacheLimit(text))?
+            }
+        };
+        Ok(Self { folder: cache_folder(), max_bytes: megabytes.saturating_mul(1_000_000) })
     }
 
     pub fn get_or_insert<E>(
@@ -47,7 +59,7 @@ impl Cache {
         }
         let contents = make()?;
         // The kernel is usable whether or not it can be kept.
-        let _ = write(folder, &name, &contents);
+        let _ = write(folder, &name, &contents).and_then(|()| trim(folder, self.max_bytes));
         Ok(contents)
     }
 }
@@ -71,7 +83,11 @@ fn read(folder: &Path, name: &str) -> Option<Vec<u8>> {
     file.metadata().ok().filter(is_trusted)?;
     let (mut stored, mut contents) = ([0; 32], Vec::new());
     file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut contents)).ok()?;
-    (checksum(name, &contents) == stored).then_some(contents)
+    (checksum(name, &contents) == stored).then(|| {
+        // The time of its last use, since many file systems keep no access times.
+        let _ = file.set_modified(SystemTime::now());
+        contents
+    })
 }
 
 /// Renames a finished file into place, so that racing processes never see half of one.
@@ -84,15 +100,36 @@ fn write(folder: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Keeps the entries that were used last. The folder may hold other files of the user's, even some
+/// named by hashes, so only one with our checksum is removed.
+fn trim(folder: &Path, max_bytes: u64) -> io::Result<()> {
+    let described = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok().filter(|name| name.len() == 64)?;
+        let file = entry.metadata().ok()?;
+        Some((file.modified().ok()?, file.len(), name))
+    };
+    let mut entries: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(described).collect();
+    entries.sort_unstable();
+    let mut total = 0;
+    for (_, bytes, name) in entries.into_iter().rev() {
+        total += bytes;
+        if total > max_bytes && read(folder, &name).is_some() {
+            // Another process may be trimming too.
+            let _ = fs::remove_file(folder.join(name));
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use std::fs::{self, Permissions};
+    use std::fs::Permissions;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
 
     fn fetch(folder: &Path, key: &str, fresh: &[u8]) -> Vec<u8> {
-        let cache = Cache { folder: Some(folder.into()) };
+        let cache = Cache { folder: Some(folder.into()), max_bytes: 3 * (32 + 6) };
         cache.get_or_insert(key, || Ok::<_, ()>(fresh.to_vec())).unwrap()
     }
 
@@ -116,6 +153,23 @@ mod tests {
         let (folder, _) = holding("a");
         assert_eq!(fetch(folder.path(), "a", b"second"), b"first");
         assert_eq!(fetch(folder.path(), "b", b"second"), b"second");
+    }
+
+    #[test]
+    fn drops_the_entry_that_was_used_longest_ago_and_no_other_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let others = ["notes", &"a".repeat(64)].map(|name| folder.path().join(name));
+        others.iter().for_each(|path| fs::write(path, [0; 200]).unwrap());
+        let fetch_later = |key, fresh| {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            fetch(folder.path(), key, fresh)
+        };
+        for key in ["a", "b", "c", "a", "d"] {
+            fetch_later(key, b"first");
+        }
+        let is_kept = |key| fetch_later(key, b"later") == b"first";
+        assert_eq!(["a", "c", "d", "b"].map(is_kept), [true, true, true, false]);
+        assert!(others.iter().all(|path| path.exists()));
     }
 
     #[test]

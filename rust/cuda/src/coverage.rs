@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use jax_ext_core::DType::{self, BF16, F16, F32, F64};
 
-use crate::{Device, Program, cells, conv, potential};
+use crate::{Device, Program, cells, conv, potential, scan};
 
 pub(crate) const DEVICE: Device =
     Device { architecture: 90, multiprocessors: 132, cache_bytes: 50 << 20 };
@@ -17,8 +17,13 @@ pub(crate) const DTYPES: [(DType, DType); 6] =
 /// Programs among which every two options that can meet do meet.
 pub fn covering_programs() -> &'static [Program] {
     static PROGRAMS: LazyLock<Vec<Program>> = LazyLock::new(|| {
-        [cells::covering_programs(), conv::covering_programs(), potential::covering_programs()]
-            .concat()
+        [
+            cells::covering_programs(),
+            conv::covering_programs(),
+            potential::covering_programs(),
+            scan::covering_programs(),
+        ]
+        .concat()
     });
     &PROGRAMS
 }

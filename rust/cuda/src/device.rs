@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{DriverError, result};
 
 use crate::batch::{Expected, compile_together};
+use crate::modules::Modules;
 use crate::{Error, Platform, Program};
 
 /// Where an array starts in device memory.
@@ -140,7 +141,7 @@ impl Stream {
 
     /// Compiles and loads a launch's kernel, unless this context already has it.
     pub fn prepare(&self, launch: &Launch) -> Result<(), Error> {
-        self.function(launch).map(drop)
+        self.module(&launch.program).map(drop)
     }
 
     /// Queues a launch. It neither allocates nor waits, so a graph can capture it.
@@ -149,7 +150,9 @@ impl Stream {
     /// The launch must have been planned from an unaltered call whose addresses are device
     /// memory of the stated shapes, and which the stream may use until the kernel has run.
     pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
-        let function = self.function(launch)?;
+        let module = self.module(&launch.program)?;
+        let function = module.function(&launch.kernel)?;
+        self.lend_to_any_graph(&module)?;
         let mut arguments = [launch.arguments.as_ptr().cast_mut().cast()];
         // SAFETY: the driver copies the argument, which has the kernel's layout. The kernel stays
         // inside the arrays that the caller vouches for.
@@ -159,14 +162,49 @@ impl Stream {
         .map_err(|cause| failed(&format!("launch {}", launch.kernel))(cause))
     }
 
-    fn function(&self, launch: &Launch) -> Result<sys::CUfunction, Error> {
-        let module = self.module(&launch.program)?;
-        let name = CString::new(launch.kernel.as_str()).expect("kernel names hold no NUL");
-        // SAFETY: modules are never unloaded.
-        unsafe { result::module::get_function(module, name) }.map_err(failed("find a kernel"))
+    /// A graph that captures a launch can replay it at any time, so it has to hold the module.
+    fn lend_to_any_graph(&self, module: &Arc<Module>) -> Result<(), Error> {
+        unsafe extern "C" fn release(held: *mut c_void) {
+            // SAFETY: it came from `into_raw`, and the driver calls this once. It is never the last
+            // reference, so the driver is not called from its own callback.
+            drop(unsafe { Arc::from_raw(held.cast::<Module>()) });
+        }
+        // SAFETY: the stream is XLA's.
+        let status = unsafe { result::stream::is_capturing(self.raw) };
+        let mut status = status.map_err(failed("query the stream"))?;
+        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+            return Ok(());
+        }
+        let held = Arc::into_raw(module.clone()).cast_mut().cast();
+        if driver_version()? < (12, 3) {
+            return Ok(()); // Its graph cannot be asked for, so the module stays for good.
+        }
+        let (mut graph, mut object) = (null_mut(), null_mut());
+        let no_wait = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+        let moved = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
+        // SAFETY: the pointers are valid, or null where an answer is optional. The graph lives until
+        // this thread ends the capture.
+        unsafe {
+            let (id, nodes, edges, count) = (null_mut(), null_mut(), null_mut(), null_mut());
+            sys::cuStreamGetCaptureInfo_v3(
+                self.raw,
+                &mut status,
+                id,
+                &mut graph,
+                nodes,
+                edges,
+                count,
+            )
+            .result()
+            .and_then(|()| {
+                sys::cuUserObjectCreate(&mut object, held, Some(release), 1, no_wait).result()
+            })
+            .and_then(|()| sys::cuGraphRetainUserObject(graph, object, 1, moved).result())
+        }
+        .map_err(failed("tie a kernel to XLA's graph"))
     }
 
-    fn module(&self, program: &Program) -> Result<sys::CUmodule, Error> {
+    fn module(&self, program: &Program) -> Result<Arc<Module>, Error> {
         if let Some(module) = self.loaded(program) {
             return Ok(module);
         }
@@ -181,28 +219,45 @@ impl Stream {
             // One that fails to load reports its error when it is needed itself.
             let _ = self.load(other, &cubin);
         }
+        drop(self.with_modules(Modules::take_spare));
         Ok(module)
     }
 
-    fn loaded(&self, program: &Program) -> Option<sys::CUmodule> {
-        Some(*modules().get(&(self.context as usize))?.get(program)? as _)
+    fn loaded(&self, program: &Program) -> Option<Arc<Module>> {
+        self.with_modules(|modules| modules.get(program))
     }
 
-    fn load(&self, program: &Program, cubin: &[u8]) -> Result<sys::CUmodule, Error> {
+    fn load(&self, program: &Program, cubin: &[u8]) -> Result<Arc<Module>, Error> {
         // SAFETY: the image is a whole cubin, fresh from NVRTC or checked against its checksum.
-        let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
-        let module = module.map_err(failed("load a compiled kernel"))? as usize;
-        let context = self.context as usize;
-        Ok(*modules().entry(context).or_default().entry(program.clone()).or_insert(module) as _)
+        let handle = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
+        let module = Module(handle.map_err(failed("load a compiled kernel"))? as usize);
+        Ok(self.with_modules(|modules| modules.insert(program, module)))
+    }
+
+    fn with_modules<T>(&self, action: impl FnOnce(&mut Modules<Module>) -> T) -> T {
+        static BY_CONTEXT: LazyLock<Mutex<HashMap<usize, Modules<Module>>>> =
+            LazyLock::new(Mutex::default);
+        let mut all = BY_CONTEXT.lock().unwrap_or_else(PoisonError::into_inner);
+        action(all.entry(self.context as usize).or_default())
     }
 }
 
-/// Handles as addresses, which threads may share: by context, then by program.
-type Modules = HashMap<usize, HashMap<Program, usize>>;
+/// A handle as an address, which threads may share. Only a `Stream` of its context drops it.
+struct Module(usize);
 
-fn modules() -> MutexGuard<'static, Modules> {
-    static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
-    MODULES.lock().unwrap_or_else(PoisonError::into_inner)
+impl Module {
+    fn function(&self, kernel: &str) -> Result<sys::CUfunction, Error> {
+        let name = CString::new(kernel).expect("kernel names hold no NUL");
+        // SAFETY: the module is loaded until it is dropped.
+        unsafe { result::module::get_function(self.0 as _, name) }.map_err(failed("find a kernel"))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: no launch or graph holds it, and the driver waits for kernels that are queued.
+        let _ = unsafe { result::module::unload(self.0 as _) };
+    }
 }
 
 impl Drop for Stream {

@@ -11,6 +11,7 @@ mod conv;
 mod coverage;
 mod device;
 mod layout;
+mod modules;
 mod nvrtc;
 mod potential;
 mod program;
@@ -26,6 +27,7 @@ pub use device::{Address, Device, Launch, Stream, driver_version};
 pub use nvrtc::Nvrtc;
 pub use potential::{plan_potential_backward, plan_potential_forward};
 pub use program::Program;
+pub use scan::{plan_scan_backward, plan_scan_forward};
 
 const WARP_SIZE: usize = 32;
 
@@ -72,4 +74,6 @@ pub enum Error {
     Driver { action: String, cause: cudarc::driver::DriverError },
     #[error("the call needs {0} thread blocks, which is more than CUDA can launch")]
     TooLarge(usize),
+    #[error("JAX_EXT_CACHE_MB must be a whole number of megabytes, got {0:?}")]
+    CacheLimit(std::ffi::OsString),
 }

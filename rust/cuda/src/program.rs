@@ -1,6 +1,7 @@
 //! A kernel's source and macros, and its way to machine code.
 
 use std::env;
+use std::sync::Arc;
 
 use jax_ext_core::DType;
 
@@ -19,6 +20,8 @@ pub struct Program {
     pub file: &'static str,
     /// Each macro's name and value.
     pub defines: Vec<(&'static str, String)>,
+    /// Headers that were written for it, by their paths. They say themselves which products to fuse.
+    pub generated: Vec<(&'static str, Arc<str>)>,
 }
 
 /// A macro's value for a dtype.
@@ -26,7 +29,9 @@ pub(crate) fn cuda_type(dtype: DType) -> String {
     String::from(match dtype {
         DType::Bool | DType::U8 => "u8",
         DType::I32 => "int",
+        DType::U32 => "unsigned",
         DType::I64 => "i64",
+        DType::U64 => "u64",
         DType::F16 => "Float16",
         DType::BF16 => "BFloat16",
         DType::F32 => "float",
@@ -42,12 +47,16 @@ pub(crate) fn bit(flag: bool) -> String {
 }
 
 impl Program {
+    pub(crate) fn new(file: &'static str, defines: Vec<(&'static str, String)>) -> Self {
+        Self { file, defines, generated: Vec::new() }
+    }
+
     /// The machine code: from the disk cache if it is there, else freshly compiled. Needs no GPU.
     pub fn cubin(&self, platform: Platform) -> Result<Vec<u8>, Error> {
         let nvrtc = platform.compiler()?;
         let options = self.options(nvrtc, platform);
-        let key = format!("{:?}", (nvrtc.version, self.file, &options, SOURCES));
-        Cache::of_user().get_or_insert(&key, || Ok(self.compile(nvrtc, platform, &options)?.cubin))
+        let key = format!("{:?}", (nvrtc.version, self.file, &options, SOURCES, &self.generated));
+        Cache::of_user()?.get_or_insert(&key, || Ok(self.compile(nvrtc, platform, &options)?.cubin))
     }
 
     /// Compiles afresh, for the warnings and the assembler's report on registers and spills.
@@ -66,7 +75,9 @@ impl Program {
         platform: Platform,
         options: &[String],
     ) -> Result<Compiled, Error> {
-        nvrtc.compile(self.file, SOURCES, options).map_err(|cause| match platform.architecture {
+        let generated = self.generated.iter().map(|(path, text)| (*path, &**text));
+        let sources: Vec<_> = SOURCES.iter().copied().chain(generated).collect();
+        nvrtc.compile(self.file, &sources, options).map_err(|cause| match platform.architecture {
             ..OLDEST_ARCHITECTURE => Error::TooOld(platform.architecture),
             _ => Error::Compile { program: self.file, cause },
         })
@@ -75,7 +86,12 @@ impl Program {
     fn options(&self, nvrtc: &Nvrtc, platform: Platform) -> Vec<String> {
         // Without the built-ins that the kernels do not use, they compile sooner.
         let minimal = (nvrtc.version >= (12, 4)).then_some("--minimal");
-        let fixed = ["--std=c++17", "-default-device"].into_iter().chain(minimal).map(String::from);
+        let unfused = (!self.generated.is_empty()).then_some("--fmad=false");
+        let fixed = ["--std=c++17", "-default-device"]
+            .into_iter()
+            .chain(minimal)
+            .chain(unfused)
+            .map(String::from);
         let defines = self.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
         let extra = env::var("JAX_EXT_NVRTC_FLAGS").unwrap_or_default();
         (fixed.chain([format!("--gpu-architecture=sm_{}", platform.architecture)]))

@@ -57,6 +57,8 @@ fn arrays<'a, M>(buffers: Vec<Buffer<'a>>, memory: impl Fn(Buffer<'a>) -> M) -> 
             ElementType::U8 => DType::U8,
             ElementType::I32 => DType::I32,
             ElementType::I64 => DType::I64,
+            ElementType::U32 => DType::U32,
+            ElementType::U64 => DType::U64,
             ElementType::F16 => DType::F16,
             ElementType::BF16 => DType::BF16,
             ElementType::F32 => DType::F32,

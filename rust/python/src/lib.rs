@@ -1,5 +1,6 @@
 //! `jax_ext._native`: the XLA handlers as capsules, and a view of the CUDA toolchain.
 
+mod analysis;
 mod decode;
 mod handlers;
 mod targets;
@@ -12,6 +13,7 @@ use xla_ffi::Handler;
 use handlers::{Cpu, Cuda, Target};
 use targets::{
     CellBackward, CellForward, ConvBackward, ConvForward, PotentialBackward, PotentialForward,
+    ScanBackward, ScanForward,
 };
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
@@ -31,6 +33,8 @@ fn handlers_of<T: Target>(py: Python<'_>) -> PyResult<Handlers<'_>> {
 #[pyo3(name = "targets")]
 fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
     Ok(vec![
+        handlers_of::<ScanForward>(py)?,
+        handlers_of::<ScanBackward>(py)?,
         handlers_of::<CellForward>(py)?,
         handlers_of::<CellBackward>(py)?,
         handlers_of::<ConvForward>(py)?,
@@ -48,6 +52,8 @@ fn abi_facts() -> Vec<(&'static str, usize)> {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::analysis::Analysis;
     #[pymodule_export]
     use super::toolchain::{
         cache_fault, cache_folder, covering_cubin, covering_kernels, covering_report,

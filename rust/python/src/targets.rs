@@ -1,6 +1,6 @@
 //! The FFI targets of `docs/ffi.md`: their names, their attributes, and what runs them.
 
-use jax_ext_core::{FrameOptions, conv, potential, v1};
+use jax_ext_core::{FrameOptions, conv, potential, scan, v1};
 use jax_ext_cpu::{self as cpu, Threads};
 use jax_ext_cuda::{self as cuda, Device, Launch};
 use xla_ffi::{Attributes, Error};
@@ -27,6 +27,20 @@ macro_rules! target {
     };
 }
 
+target!(
+    ScanForward,
+    "jax_ext_scan_forward_v2",
+    scan::Forward::new,
+    cpu::scan_forward,
+    cuda::plan_scan_forward
+);
+target!(
+    ScanBackward,
+    "jax_ext_scan_backward_v2",
+    scan::Backward::new,
+    cpu::scan_backward,
+    cuda::plan_scan_backward
+);
 target!(
     CellForward,
     "jax_ext_scan_forward_v1",
@@ -76,6 +90,18 @@ impl<'a> Options<'a> for FrameOptions<'a> {
             state_dtype: attributes.text("state_dtype")?,
             time_axis: attributes.index("time_axis")?,
             reverse: attributes.bool("reverse")?,
+        })
+    }
+}
+
+impl<'a> Options<'a> for scan::Options<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self {
+            program: attributes.text("program")?,
+            inputs: attributes.text("inputs")?,
+            outputs: attributes.text("outputs")?,
+            interval: attributes.index("interval")?,
+            frame: Options::take(attributes)?,
         })
     }
 }

@@ -12,7 +12,9 @@ pub enum ElementType {
     Bool,
     U8,
     I32,
+    U32,
     I64,
+    U64,
     F16,
     BF16,
     F32,
@@ -28,6 +30,8 @@ impl ElementType {
             sys::TYPE_U8 => Self::U8,
             sys::TYPE_S32 => Self::I32,
             sys::TYPE_S64 => Self::I64,
+            sys::TYPE_U32 => Self::U32,
+            sys::TYPE_U64 => Self::U64,
             sys::TYPE_F16 => Self::F16,
             sys::TYPE_BF16 => Self::BF16,
             sys::TYPE_F32 => Self::F32,
@@ -42,8 +46,8 @@ impl ElementType {
         match self {
             Self::Bool | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::F32 => 4,
-            Self::I64 | Self::F64 | Self::C64 => 8,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
             Self::C128 => 16,
         }
     }

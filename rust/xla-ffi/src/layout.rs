@@ -61,6 +61,8 @@ pub fn abi_facts() -> Vec<(&'static str, usize)> {
         ("XLA_FFI_DataType_S32", TYPE_S32),
         ("XLA_FFI_DataType_S64", TYPE_S64),
         ("XLA_FFI_DataType_U8", TYPE_U8),
+        ("XLA_FFI_DataType_U32", TYPE_U32),
+        ("XLA_FFI_DataType_U64", TYPE_U64),
         ("XLA_FFI_DataType_F16", TYPE_F16),
         ("XLA_FFI_DataType_F32", TYPE_F32),
         ("XLA_FFI_DataType_F64", TYPE_F64),

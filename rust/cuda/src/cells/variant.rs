@@ -95,6 +95,9 @@ impl Variant {
         Workload {
             pass: self.pass,
             map_size: self.map_size(),
+            carry_size: 1,
+            slice_steps: 1..=usize::MAX,
+            is_heavy: false,
             is_gated: self.cell.is_gated(),
             sequences,
             steps,
@@ -135,9 +138,7 @@ impl Variant {
             ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
         ];
         defines.extend(tiling.defines());
-        Program {
-            file: if forward { "cells/driver/forward.cu" } else { "cells/driver/backward.cu" },
-            defines,
-        }
+        let file = if forward { "cells/driver/forward.cu" } else { "cells/driver/backward.cu" };
+        Program::new(file, defines)
     }
 }

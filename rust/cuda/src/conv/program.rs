@@ -28,6 +28,6 @@ impl Variant {
             ("MAX_THREADS", tiling.max_threads.to_string()),
             ("MIN_BLOCKS", tiling.min_blocks.to_string()),
         ];
-        Program { file: if backward { "conv/backward.cu" } else { "conv/forward.cu" }, defines }
+        Program::new(if backward { "conv/backward.cu" } else { "conv/forward.cu" }, defines)
     }
 }

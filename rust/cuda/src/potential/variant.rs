@@ -96,6 +96,7 @@ impl Variant {
         ];
         let backward = self.pass == Pass::Backward;
         Program {
+            generated: Vec::new(),
             file: if backward { "potential/backward.cu" } else { "potential/forward.cu" },
             defines,
         }

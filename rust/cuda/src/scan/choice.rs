@@ -25,9 +25,22 @@ pub fn choose_tiling(work: &Workload, device: Device) -> Tiling {
     if let Some(tiling) = forced_tiling(work) {
         return tiling;
     }
-    let tiling = preferred(work, device.multiprocessors);
+    let tiling = allowed(work, preferred(work, device.multiprocessors));
     let has_cache = device.cache_bytes >= CACHE_FOR_WARMING * device.multiprocessors;
     Tiling { warms: tiling.warms && has_cache, ..tiling }
+}
+
+/// The nearest tiling that the pass can run with.
+fn allowed(work: &Workload, tiling: Tiling) -> Tiling {
+    let steps = tiling.steps.clamp(*work.slice_steps.start(), *work.slice_steps.end());
+    let most_warps = match () {
+        _ if work.is_heavy => RESIDENT_WARPS / 2,
+        _ if steps > tiling.steps => RESIDENT_WARPS,
+        _ => usize::MAX,
+    };
+    let [max_warps, resident_warps] =
+        [tiling.max_warps, tiling.resident_warps].map(|n| n.min(most_warps));
+    Tiling { steps, max_warps, resident_warps, ..tiling }
 }
 
 fn preferred(work: &Workload, processors: usize) -> Tiling {
@@ -127,6 +140,7 @@ fn split(work: &Workload) -> Option<Tiling> {
     let shortest = if is_light { Tiling { resident_warps: 24, ..tile(8, 1) } } else { tile(8, 1) };
     [shortest, tile(16, 1), tile(16, 2), tile(16, 4), tile(8, 4)]
         .into_iter()
+        .map(|tiling| allowed(work, tiling))
         .find(|tiling| tiling.fits(work))
 }
 
@@ -142,7 +156,7 @@ fn folds_for_narrow_rows(work: &Workload) -> usize {
 fn narrow(work: &Workload, folds: usize, room: usize, splits: bool) -> Tiling {
     // Longer slices would spread a warp's stores over more cache lines.
     let steps = if work.pass == Pass::Forward { 8 } else { 4 };
-    let split = Tiling { folds, ..plain(Engine::Split, 1, steps, 8) };
+    let split = allowed(work, Tiling { folds, ..plain(Engine::Split, 1, steps, 8) });
     if splits && split.split_tiles(work) > 4 && split.fits(work) {
         return split;
     }
@@ -176,6 +190,9 @@ mod tests {
         Workload {
             pass: Pass::Forward,
             map_size: Some(3),
+            carry_size: 1,
+            slice_steps: 1..=usize::MAX,
+            is_heavy: false,
             is_gated: false,
             sequences,
             steps,

@@ -114,7 +114,8 @@ impl Tiling {
     pub fn board_values(&self, work: &Workload) -> usize {
         match (self.engine, work.map_size) {
             (Engine::Split, Some(map_size)) => {
-                BOARD_HEADER + (self.split_tiles(work) - 1) * (map_size + 1) * work.sequences
+                BOARD_HEADER
+                    + (self.split_tiles(work) - 1) * (map_size + work.carry_size) * work.sequences
             }
             _ => 0,
         }
@@ -130,7 +131,7 @@ impl Tiling {
     /// For each thread and channel: a share and, if time is split, a start and two maps.
     fn shared_bytes(&self, work: &Workload) -> usize {
         let maps = work.map_size.filter(|_| self.engine == Engine::Split);
-        let values = 1 + maps.map_or(0, |size| 1 + 2 * size);
+        let values = 1 + maps.map_or(0, |size| work.carry_size + 2 * size);
         values * work.state_bytes * self.width * self.max_warps * WARP_SIZE
     }
 }

@@ -1,5 +1,7 @@
 //! What a tiling has to fit: a pass's sizes, and the registers that its operands take.
 
+use std::ops::RangeInclusive;
+
 use jax_ext_core::{Array, Frame};
 
 use crate::{Address, Pass, WARP_SIZE};
@@ -9,6 +11,12 @@ pub struct Workload {
     pub pass: Pass,
     /// How many numbers describe a run of steps, if the steps can run parallel in time.
     pub map_size: Option<usize>,
+    /// How many numbers a step hands to the next.
+    pub carry_size: usize,
+    /// The steps that a slice may have. Both ends are powers of two.
+    pub slice_steps: RangeInclusive<usize>,
+    /// Whether even its shortest slice needs more than 128 registers.
+    pub is_heavy: bool,
     pub is_gated: bool,
     /// Rows times channels.
     pub sequences: usize,
@@ -73,6 +81,6 @@ impl Workload {
     pub fn steps_within(&self, registers: usize, width: usize) -> usize {
         // Gates in double precision leave less room for operands.
         let room = if self.is_gated && self.state_bytes > 4 { registers / 2 } else { registers };
-        1 << (room / self.step_registers(width)).clamp(2, 32).ilog2()
+        1 << (room / self.step_registers(width).max(1)).clamp(2, 32).ilog2()
     }
 }

@@ -12,9 +12,9 @@ use super::route::{Direction, Route};
 use super::steps::{MAX_TILE_STEPS, StepLanes, StepReader};
 use super::{Pass, strips_of};
 use crate::Threads;
-use crate::memory::{Lanes, Reader, Writer, read_row, row_offset};
-use crate::simd::vectorised;
-use crate::state::{State, add_to, narrow};
+use crate::memory::{Lanes, Reader, Writer, read_row};
+use crate::shares::sum_rows;
+use crate::state::{State, add_to};
 use crate::strip::Strip;
 use crate::strips::part;
 
@@ -107,7 +107,7 @@ impl Pass for Backward<&[u8], &mut [u8]> {
         }
         let shares = self.scratch.memory.chunks_exact(share_bytes);
         for (d_param, shares) in self.d_params.iter_mut().flatten().zip(shares) {
-            sum_rows::<S>(sweep, cast_slice(shares), d_param);
+            sum_rows::<S>(&sweep.frame, cast_slice(shares), d_param);
         }
     }
 }
@@ -181,20 +181,4 @@ fn run_strip<S: State, const I: usize, const P: usize>(
     if let Some(writer) = &mut results.d_initial_carry {
         writer.write(0, &workspace.d_state.0[..lanes]);
     }
-}
-
-/// Adds the rows' shares of a parameter gradient in row order, whichever threads made them.
-fn sum_rows<S: State>(sweep: &Sweep<&[u8]>, shares: &[S], d_param: &mut Array<&mut [u8]>) {
-    let mut totals = vec![S::Total::zero(); d_param.size()];
-    let (frame, is_one_row) = (&sweep.frame, d_param.size() == sweep.frame.channels());
-    vectorised(
-        #[inline(always)]
-        |_| {
-            for (row, share) in shares.chunks_exact(frame.channels()).enumerate() {
-                let offset = if is_one_row { 0 } else { row_offset(frame, d_param, row) };
-                add_to(&mut totals[offset / size_of::<S>()..], share);
-            }
-        },
-    );
-    narrow(d_param.dtype, &totals, d_param.memory);
 }

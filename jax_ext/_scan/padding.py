@@ -1,0 +1,64 @@
+"""Keeps padding out of work that JAX does for all steps at once.
+
+A padded step's cotangent is 0, but its derivative may be infinite, as that of `log(0)` is. Their
+product would give a parameter a NaN. So a padded step repeats a valid one, which has to be sound.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_ext._sequence.steps import first_valid_turn, turns_along
+
+
+@dataclasses.dataclass(frozen=True)
+class Padding:
+    valid: Array
+    """It has the leading axes of the arrays that the methods take."""
+    time_axis: int
+    reverse: bool
+
+    def replayed(self, values: Array) -> Array:
+        """With each row's first valid step at its padded ones."""
+        if _is_key(values):
+            return values
+        axis, turns = self.time_axis, turns_along(self.valid.shape, self.time_axis, self.reverse)
+        is_first = turns == first_valid_turn(self.valid, axis, self.reverse)
+        return where(self.valid, values, self.borrowed(_picked(values, is_first, (axis,))))
+
+    def borrowed(self, values: Array) -> Array:
+        """Rows with no valid step take the values of the first that has one. No gradient passes."""
+        if _is_key(values):
+            return values
+        has_valid = self.valid.any(self.time_axis, keepdims=True)
+        rows = jnp.arange(has_valid.size).reshape(has_valid.shape)
+        is_donor = rows == jnp.where(has_valid, rows, has_valid.size).min()
+        row_axes = tuple(axis for axis, size in enumerate(has_valid.shape) if size != 1)
+        return lax.stop_gradient(where(has_valid, values, _picked(values, is_donor, row_axes)))
+
+    def zeroed(self, values: Array) -> Array:
+        return where(self.valid, values, jnp.zeros_like(values))
+
+    def guarded(self, param: Array) -> Array:
+        """With no gradient if no step at all is valid, since there is then none to repeat."""
+        own, varying = (jax.typeof(x).manual_axis_type.varying for x in (param, self.valid))
+        if not (jnp.issubdtype(jax.typeof(param).dtype, jnp.inexact) and own >= varying):
+            return param
+        return jnp.where(self.valid.any(), param, lax.stop_gradient(param))
+
+
+def where(holds: Array, chosen: Array, other: Array) -> Array:
+    """`holds` has the leading axes of the others."""
+    return jnp.where(lax.expand_dims(holds, range(holds.ndim, chosen.ndim)), chosen, other)
+
+
+def _picked(values: Array, is_chosen: Array, axes: tuple[int, ...]) -> Array:
+    """A sum, as a gather would not follow every sharding."""
+    chosen = where(is_chosen, lax.stop_gradient(values), jnp.zeros((), values.dtype))
+    return chosen.sum(axes, keepdims=True, dtype=values.dtype)
+
+
+def _is_key(values: Array) -> bool:
+    return jnp.issubdtype(values.dtype, jax.dtypes.prng_key)

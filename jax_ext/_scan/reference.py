@@ -1,0 +1,59 @@
+"""A step's loop in plain JAX."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jax import Array, lax
+
+from jax_ext._scan.graph import Step
+from jax_ext._scan.padding import Padding, where
+from jax_ext._sequence.steps import StepFlag
+
+
+class Loop(NamedTuple):
+    final_states: Sequence[Array]
+    outputs: Sequence[Array]
+    """Those of padded steps are not yet 0."""
+    states: Sequence[Array]
+    """As each step was handed them."""
+
+
+def run(
+    step: Step,
+    params: Sequence[Array],
+    starts: Sequence[Array],
+    inputs: Sequence[Array],
+    flags: Array | None,
+    inits: Sequence[Array] | None,
+    *,
+    length: int,
+    reverse: bool,
+    unroll: int | bool = 1,
+) -> Loop:
+    """Time comes first, and `flags` is `[T, ...]`. Padded steps' inputs must have been replayed."""
+    stand_ins: list[Array] = []
+    if flags is not None:
+        padding = Padding(~StepFlag.PADDING.marks(flags), 0, reverse)
+        stand_ins = [padding.borrowed(start[None])[0] for start in starts]
+        params = [padding.guarded(param) for param in params]
+
+    def advance(
+        states: list[Array], own: tuple[Array | None, Sequence[Array]]
+    ) -> tuple[list[Array], tuple[Sequence[Array], Sequence[Array]]]:
+        flag, operands = own
+
+        def unless(kind: StepFlag, usual: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+            if flag is None:
+                return list(usual)
+            return [where(kind.marks(flag), *pair) for pair in zip(others, usual, strict=True)]
+
+        seen = states if inits is None else unless(StepFlag.FROM_NOTHING, states, inits)
+        results = step.graph(*params, *unless(StepFlag.PADDING, seen, stand_ins), *operands)
+        next_states = unless(StepFlag.PADDING, results[: len(states)], states)
+        return next_states, (results[len(states) :], states)
+
+    steps = None if inputs or flags is not None else length  # A symbolic one cannot be passed.
+    final, (outputs, states) = lax.scan(
+        advance, list(starts), (flags, inputs), steps, reverse, unroll
+    )
+    return Loop(final, outputs, states)

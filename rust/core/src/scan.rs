@@ -1,0 +1,232 @@
+//! The forward and backward calls of a cell program. `docs/ffi.md` describes their format.
+
+use std::sync::Arc;
+
+use jax_ext_ir::{Cell, Direction, Type, Variation};
+
+use crate::array::Expected;
+use crate::frame::Extent;
+use crate::packing::{Entry, entries, exact_dtype, take_packed};
+use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, Packed, invalid};
+
+/// A GPU holds an interval in registers.
+const MAX_INTERVAL: usize = 32;
+
+/// A call's static attributes.
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    /// The program's text.
+    pub program: &'a str,
+    /// The operands that hold the program's inputs.
+    pub inputs: &'a str,
+    /// The results that hold its outputs.
+    pub outputs: &'a str,
+    /// Every how many steps the states are saved.
+    pub interval: usize,
+    /// Those of every call on sequences.
+    pub frame: FrameOptions<'a>,
+}
+
+/// What both passes have. `R` is a handle on memory to read, and `W` on memory to write.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Scan<R, W> {
+    /// The step.
+    pub cell: Arc<Cell>,
+    /// The axes. Its state dtype is that of sums and of scratch.
+    pub frame: Frame,
+    /// Every how many steps the states are saved: a power of two.
+    pub interval: usize,
+    /// What holds the cell's inputs, in order.
+    pub inputs: Vec<Packed<R>>,
+    /// The cell's parameters.
+    pub params: Vec<Array<R>>,
+    /// Each state before the first step.
+    pub initial_carries: Vec<Array<R>>,
+    /// What holds the cell's outputs, in order.
+    pub outputs: Vec<Packed<W>>,
+    /// Working memory. A backward pass has room for each row's share of each parameter gradient.
+    pub scratch: Array<W>,
+}
+
+/// A forward pass.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Forward<R, W> {
+    /// The operands and outputs.
+    pub scan: Scan<R, W>,
+    /// Each state at the start of every interval but the first, or nothing.
+    pub saved: Vec<Array<W>>,
+    /// Each state after the last step.
+    pub final_carries: Vec<Option<Array<W>>>,
+}
+
+/// A backward pass.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Backward<R, W> {
+    /// The operands and outputs.
+    pub scan: Scan<R, W>,
+    /// What the forward pass saved.
+    pub saved: Vec<Array<R>>,
+    /// Each adjoint at the last step. One that is left out is 0.
+    pub d_final_carries: Vec<Option<Array<R>>>,
+    /// Each adjoint before the first step.
+    pub d_initial_carries: Vec<Option<Array<W>>>,
+    /// For each of the cell's. All have one shape, and are summed over its batch axes of size 1.
+    pub d_params: Vec<Option<Array<W>>>,
+}
+
+impl<R, W> Scan<R, W> {
+    /// The intervals whose starts are saved.
+    pub fn saved_intervals(&self) -> usize {
+        self.frame.steps().saturating_sub(1) / self.interval
+    }
+
+    fn new(
+        options: Options<'_>,
+        direction: Direction,
+        operands: &mut Named<'_, R>,
+        results: &mut Named<'_, W>,
+    ) -> Result<Self, InvalidCall> {
+        let Options { interval, .. } = options;
+        if !interval.is_power_of_two() || interval > MAX_INTERVAL {
+            return Err(invalid!(
+                "interval must be a power of two up to {MAX_INTERVAL}, got {interval}"
+            ));
+        }
+        let has_flags = operands.has("flags");
+        let variation =
+            Variation { direction, has_flags, has_inits: has_flags && operands.has("init0") };
+        let cell =
+            Cell::compile(options.program, variation).map_err(|error| invalid!("{error}"))?;
+        let program = &cell.program;
+        let input_entries = entries(options.inputs)?;
+        let frame = frame_of(options.frame, cell.real(), &input_entries, operands)?;
+
+        let input_types = &program.inputs[..program.inputs.len() - usize::from(has_flags)];
+        let mut inputs = take_packed(operands, &input_entries, input_types, &frame, true)?;
+        inputs.extend(frame.take_flags(operands)?.map(Packed::plain));
+        let mut per_row = |name: &str, ty| {
+            operands.required(name, &frame.broadcast(Extent::EachRow, exact_dtype(ty)))
+        };
+        let params =
+            program.params.iter().enumerate().map(|(at, &ty)| per_row(&param_name(&cell, at), ty));
+        let params = params.collect::<Result<_, _>>()?;
+        let initial_carries = for_each_state(&cell, "initial_carry", per_row)?;
+        let output_types: Vec<_> = program.outputs.iter().map(|&x| program.graph.ty(x)).collect();
+        let outputs =
+            take_packed(results, &entries(options.outputs)?, &output_types, &frame, false)?;
+
+        let wanted = program
+            .d_params
+            .iter()
+            .filter(|d| results.has(&format!("d_{}", param_name(&cell, d.of))));
+        let shares = wanted.count() * frame.rows() * frame.channels();
+        let scratch = results.scratch(frame.state_dtype, shares)?;
+        Ok(Self { cell, frame, interval, inputs, params, initial_carries, outputs, scratch })
+    }
+}
+
+impl<R, W> Forward<R, W> {
+    /// Checks a call.
+    pub fn new(
+        options: Options<'_>,
+        mut operands: Named<'_, R>,
+        mut results: Named<'_, W>,
+    ) -> Result<Self, InvalidCall> {
+        let scan = Scan::new(options, Direction::Forward, &mut operands, &mut results)?;
+        let (frame, slots) = (&scan.frame, Extent::Slots(scan.saved_intervals()));
+        let mut saved = Vec::new();
+        if results.has("saved0") {
+            let take =
+                |name: &str, ty| results.required(name, &frame.exact(slots, exact_dtype(ty)));
+            saved = for_each_state(&scan.cell, "saved", take)?;
+        }
+        let final_carries = for_each_state(&scan.cell, "final_carry", |name, ty| {
+            results.optional(name, &frame.exact(Extent::EachRow, exact_dtype(ty)))
+        })?;
+        operands.finish()?;
+        results.finish()?;
+        Ok(Self { scan, saved, final_carries })
+    }
+}
+
+impl<R, W> Backward<R, W> {
+    /// Checks a call.
+    pub fn new(
+        options: Options<'_>,
+        mut operands: Named<'_, R>,
+        mut results: Named<'_, W>,
+    ) -> Result<Self, InvalidCall> {
+        let scan = Scan::new(options, Direction::Backward, &mut operands, &mut results)?;
+        let (frame, program) = (&scan.frame, &scan.cell.program);
+        let slots = Extent::Slots(scan.saved_intervals());
+        let saved = for_each_state(&scan.cell, "saved", |name, ty| {
+            operands.required(name, &frame.broadcast(slots, exact_dtype(ty)))
+        })?;
+        let given = for_each_state(&scan.cell, "d_final_carry", |name, ty| {
+            operands.optional(name, &frame.broadcast(Extent::EachRow, exact_dtype(ty)))
+        });
+        let (mut given, mut d_final_carries, mut d_initial_carries) =
+            (given?, Vec::new(), Vec::new());
+        for state in program.d_states.iter().map(|gradient| gradient.of) {
+            let expected = frame.exact(Extent::EachRow, exact_dtype(program.states[state]));
+            d_final_carries.push(given[state].take());
+            d_initial_carries
+                .push(results.optional(&format!("d_initial_carry{state}"), &expected)?);
+        }
+
+        let (sum_dtype, mut d_params) = ([frame.state_dtype], Vec::new());
+        let mut expected = frame.broadcast(Extent::EachRow, &sum_dtype);
+        for gradient in &program.d_params {
+            let name = format!("d_{}", param_name(&scan.cell, gradient.of));
+            let array = results.optional(&name, &expected)?;
+            if let Some(array) = &array {
+                expected = Expected::exactly(&sum_dtype, array.shape.clone());
+            }
+            d_params.push(array);
+        }
+        operands.finish()?;
+        results.finish()?;
+        Ok(Self { scan, saved, d_final_carries, d_initial_carries, d_params })
+    }
+}
+
+/// The channels are the first carry's, and the steps those of the inputs.
+fn frame_of<R>(
+    options: FrameOptions<'_>,
+    real: Type,
+    inputs: &[Entry<'_>],
+    operands: &Named<'_, R>,
+) -> Result<Frame, InvalidCall> {
+    let rows = operands.peek("initial_carry0")?.shape.clone();
+    let state_dtypes = exact_dtype(real);
+    let mut frame = Frame::new(options, state_dtypes, DType::F32, rows)?;
+    let time_axis = frame.time_axis;
+    for name in
+        inputs.iter().map(|entry| entry.name).chain(operands.has("flags").then_some("flags"))
+    {
+        let steps = operands.peek(name)?.shape.get(time_axis).copied();
+        frame.shape[time_axis] = steps.filter(|&steps| steps != 1).unwrap_or(frame.steps());
+    }
+    frame.shape = operands.broadcast_shape(&frame.shape, frame.batch_axes())?;
+    Ok(frame)
+}
+
+fn param_name(cell: &Cell, index: usize) -> String {
+    let inits = if cell.variation.has_inits { cell.program.states.len() } else { 0 };
+    match index.checked_sub(cell.program.params.len() - inits) {
+        Some(state) => format!("init{state}"),
+        None => format!("param{index}"),
+    }
+}
+
+fn for_each_state<T>(
+    cell: &Cell,
+    prefix: &str,
+    mut take: impl FnMut(&str, Type) -> Result<T, InvalidCall>,
+) -> Result<Vec<T>, InvalidCall> {
+    let states = cell.program.states.iter().enumerate();
+    states.map(|(index, &ty)| take(&format!("{prefix}{index}"), ty)).collect()
+}

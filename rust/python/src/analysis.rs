@@ -1,0 +1,52 @@
+//! What Python needs to know of a cell program, to size a call's arrays and to explain it.
+
+use std::sync::Arc;
+
+use jax_ext_core::DType;
+use jax_ext_ir::{Cell, Direction, Variation};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// A verified program.
+#[pyclass(frozen)]
+pub struct Analysis(Arc<Cell>);
+
+#[pymethods]
+impl Analysis {
+    #[new]
+    fn new(program: &str, backward: bool, has_flags: bool, has_inits: bool) -> PyResult<Self> {
+        let direction = if backward { Direction::Backward } else { Direction::Forward };
+        let cell = Cell::compile(program, Variation { direction, has_flags, has_inits });
+        cell.map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    /// The dtype of sums and of scratch.
+    #[getter]
+    fn state_dtype(&self) -> &'static str {
+        DType::holding(self.0.real()).name()
+    }
+
+    /// Every how many steps a forward pass should save its states.
+    #[getter]
+    fn interval(&self) -> usize {
+        self.0.interval()
+    }
+
+    /// The scratch that one channel's tile of steps needs, if the pass composes in time.
+    #[getter]
+    fn tile_values(&self) -> Option<usize> {
+        Some(self.0.map_size()? + self.0.carried().len())
+    }
+
+    /// Why it does not, if it does not.
+    #[getter]
+    fn obstacle(&self) -> Option<&str> {
+        self.0.composition.as_ref().err().map(String::as_str)
+    }
+
+    /// The generated source.
+    #[getter]
+    fn cuda(&self) -> String {
+        self.0.cuda().to_string()
+    }
+}
