@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from cases.conv_cases import ConvCase
 from cases.potential_cases import PotentialCase
 from cases.scan_cases import OPS, SERIAL_OPS
+from cases.user_cases import COPIES, UserCase
 from harness.case import Case
 
 SOLO, SERIAL, PARALLEL, SPLIT = range(4)
@@ -48,7 +49,27 @@ def plans(case: Case, backward: bool) -> Plans:
         # Items and blocks on a multiprocessor, then waves and bins. See rust/cuda/src/potential.
         launches = list(itertools.product((1, 2) if backward else (1, 4, 16), (128, 256, 512)))
         return {tiling: [*launches] for tiling in itertools.product((2, 4), (2, 3, 4))}
-    return _scan_plans(case, backward)
+    return (_user_plans if isinstance(case, UserCase) else _scan_plans)(case, backward)
+
+
+def _user_plans(case: Case, backward: bool) -> Plans:
+    """A backward slice has the length of the cell's interval, whatever is asked for."""
+    composes = backward or case.op in (
+        "scan_biquad",
+        "scan_advantage",
+        *(f"scan_{x}" for x in COPIES),
+    )
+    blocks = (
+        [(PARALLEL, 4), (PARALLEL, 8), (PARALLEL, 16)] if composes else [(SERIAL, 4), (SERIAL, 8)]
+    )
+    if case.sizes[1] <= 32:
+        blocks = [(SOLO, 1), (SOLO, 8)]
+    grid = itertools.product(blocks, (1, 2), [8] if backward else (8, 16), (16, 24), (0, 1))
+    return {
+        ScanTiling(engine, width, steps, warps, resident, 1, 0, warms): [()]
+        for (engine, warps), width, steps, resident, warms in grid
+        if resident % warps == 0 and (resident == 16 or width == 1)
+    }
 
 
 def _scan_plans(case: Case, backward: bool) -> Plans:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
+from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
 from jax_ext._core.dtypes import complex_if_any
 from jax_ext._core.shards import ShardedPass
@@ -156,6 +157,17 @@ def _in_plain_jax(spec: Pass, operands: Arrays) -> Arrays:
     return spec.in_plain_jax(operands)
 
 
+def _without_dead_results(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    if not any(is_used):
+        return [False] * len(equation.invars), None
+    spec = equation.params["spec"]
+    results = dict(zip(spec.results, equation.outvars, strict=True))
+    if not all(is_used):
+        spec = spec.giving(tuple(itertools.compress(spec.results, is_used)))
+    outvars, params = [results[name] for name in spec.results], equation.params | {"spec": spec}
+    return [True] * len(equation.invars), equation.replace(outvars=outvars, params=params)
+
+
 def _with_kernels(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
     """A linearised pass that was not transposed is part of a forward-mode higher derivative."""
     if spec.linearised or spec.implementation == "xla":
@@ -186,6 +198,7 @@ def new_primitive(name: str, jvp: Any) -> Primitive:
     batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = _transpose
+    partial_eval.dce_rules[primitive] = _without_dead_results
     mlir.register_lowering(primitive, _lowering(_without_kernels))
     for platform in ("cpu", "cuda"):
         mlir.register_lowering(primitive, _with_kernels, platform=platform)

@@ -137,6 +137,10 @@ class Pass(abc.ABC):
         """The calls that give a backward pass's results from these cotangents. Any others are 0."""
         return [self]
 
+    def giving(self, used: Names) -> Self:
+        """The pass without any other results that it can leave out."""
+        return self
+
     def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
         axes = [axis + (axis >= new_axis) for axis in self.group_axes] + [new_axis] * is_group
         return dataclasses.replace(self, group_axes=tuple(sorted(axes)))

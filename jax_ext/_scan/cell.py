@@ -53,9 +53,13 @@ class Program:
         except ValueError as error:
             raise RefusalError(str(error)) from None
 
-    def without_outputs(self) -> "Program":
-        lines = (line for line in self.text.splitlines() if not line.startswith("output"))
-        return dataclasses.replace(self, text="\n".join(lines), outputs=())
+    def writing(self, names: Collection[str]) -> "Program":
+        """Without its other outputs."""
+        lines = self.text.splitlines()
+        is_kept = (x.name in names for x in self.outputs for _ in range(x.value_count))
+        text = "\n".join(line for line in lines if not line.startswith("output") or next(is_kept))
+        outputs = [stream for stream in self.outputs if stream.name in names]
+        return dataclasses.replace(self, text=text, outputs=outputs)
 
 
 class Cell:

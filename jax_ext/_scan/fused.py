@@ -50,7 +50,7 @@ def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) 
         program=program,
         rows=flags,
         has_inits=has_inits,
-        interval=analysis.interval,
+        interval=_interval(analysis.interval, call.length),
         time_axis=domain.time_axis,
         reverse=call.reverse,
         state_dtype=np.dtype(analysis.state_dtype),
@@ -58,6 +58,13 @@ def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) 
         implementation=call.implementation,
         group_axes=tuple(axis + (axis >= domain.time_axis) for axis in row_axes),
     )
+
+
+def _interval(longest: int, steps: int) -> int:
+    """The backward kernel computes whole intervals, so a short sequence gets a short one."""
+    if jax.export.is_symbolic_dim(steps):
+        return longest
+    return min(longest, 1 << max(steps - 1, 0).bit_length())
 
 
 def run(

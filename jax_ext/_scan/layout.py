@@ -121,6 +121,10 @@ class Stream(NamedTuple):
     blocks: int = 1
     interleaved: int = 1
 
+    @property
+    def value_count(self) -> int:
+        return self.blocks * self.interleaved * (1 + (self.dtype.kind == "c"))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Port:

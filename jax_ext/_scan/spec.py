@@ -129,6 +129,14 @@ class CellSpec(SequencePass):
         results = (*(stream.name for stream in program.outputs), *optional)
         return [self.running(program, results, backward=True)] if results else []
 
+    def giving(self, used: Names) -> Self:
+        saves = not {*used}.isdisjoint(self.saved_results)
+        results = tuple(x for x in self.results if x in used or (saves and x in self.saved_results))
+        return self.only(results)
+
+    def only(self, results: Names) -> Self:
+        return self.running(self.program.writing(results), results, backward=self.backward)
+
     def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         carried = (cotangent(f"final_carry{number}") for number in self.program.adjoints)
         read = {*self._streams, *carried}

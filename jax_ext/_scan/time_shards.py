@@ -38,14 +38,10 @@ def run(spec: CellSpec, operands: Arrays, shards: TimeShards) -> Arrays:
         return _from_last(results, ends, shards)
 
     # The saved states lie as whole rows need them, so a shard finds its own again.
-    operands = operands | primals | ffi.run(_only(forward, spec.saved_results), primals)
+    operands = operands | primals | ffi.run(forward.only(spec.saved_results), primals)
     links = {f"d_final_carry{n}": f"d_initial_carry{n}" for n in spec.program.adjoints}
     operands |= _relayed(spec, operands, links, shards.flipped())
     return _from_last(ffi.run(spec, operands), tuple(links.values()), shards.flipped())
-
-
-def _only(spec: CellSpec, results: Names) -> CellSpec:
-    return dataclasses.replace(spec, program=spec.program.without_outputs(), results=results)
 
 
 def _from_last(results: Arrays, ends: Names, shards: TimeShards) -> Arrays:
@@ -63,7 +59,7 @@ def _relayed(
     """This shard's starts. `links` has the name of the end that each start follows."""
     if not links:
         return {}
-    summary = _only(spec, tuple(links.values()))
+    summary = spec.only(tuple(links.values()))
     rows = spec.result_shape("final_carry0", spec.output_shape(operands))
     zeros = {
         end: jnp.zeros((shards.count, *rows), spec.result_dtype(end)) for end in summary.results
@@ -92,7 +88,7 @@ def _saved_for_whole_rows(forward: CellSpec, operands: Arrays, shards: TimeShard
     axis, interval = forward.time_axis, forward.interval
     steps = forward.output_shape(operands)[axis]
     finer = math.gcd(steps, interval)
-    own = dataclasses.replace(_only(forward, forward.saved_results), interval=finer)
+    own = dataclasses.replace(forward.only(forward.saved_results), interval=finer)
     owners, turns = np.divmod(np.arange(interval, steps * shards.count, interval), steps)
     saved = {}
     for name, later in ffi.run(own, operands).items():

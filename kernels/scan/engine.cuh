@@ -5,6 +5,7 @@
 //   load(Slice&, i64 first)     starts their loads
 //   prepare(Slice&)             does the work that needs no state; the whole warp must call it
 //   run(Slice, state&)          walks the steps, and stores their results
+//   end_of(Slice, state)        only walks them (serial engine, if LOOKS_AHEAD)
 //   summarise(Slice)            composes the steps into `Maps<Map>` (parallel and split engines)
 #pragma once
 

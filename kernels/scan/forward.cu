@@ -32,6 +32,18 @@ struct ForwardPass : Sweep {
     });
   }
 
+  __device__ Wide<States> end_of(const Slice& slice, Wide<States> states) const {
+    each<kSteps>([&](int step) {
+      each<kWidth>([&](int c) {
+        Step seen = view(slice, step, c);
+        seen.state = states.at[c];
+        const States after = next_states(seen);
+        if (step < slice.count) states.at[c] = after;
+      });
+    });
+    return states;
+  }
+
   __device__ void save(const Wide<States>& states, i64 begin, int step, bool exists) const {
 #if INTERVAL
     static_assert(kSteps % kInterval == 0, "the backward pass must walk from the states that this one does");

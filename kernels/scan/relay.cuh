@@ -36,6 +36,12 @@ template <class Pass, class Carries> __device__ bool run_relay(Pass& pass, Carri
       }
     } else {
       state = first == 0 ? final_state : baton.take();
+#if LOOKS_AHEAD
+      // The next warp need not wait for this one's outputs. The compiler shares the two walks.
+      const auto end = pass.end_of(slice, state);
+      if (owes_baton) baton.give(end);
+      owes_baton = false;
+#endif
     }
     pass.run(slice, state);
     if (owes_baton) baton.give(state);

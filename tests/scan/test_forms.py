@@ -8,6 +8,7 @@ from jax import lax
 
 import jax_ext
 from scans import assert_same, bound, check, normal
+from subjects import our_calls
 
 T, B, D = 21, 3, 4
 H, X, W = normal(B, D), normal(T, B, D), 0.5 * normal(D)
@@ -254,3 +255,18 @@ def test_two_lambdas_with_one_name_are_two_cells():
 def test_no_tracer_outlives_its_trace():
     with jax.checking_leaks():
         check(lambda w, h, x: (jax.nn.relu(w * h + x), h), W, H, X)
+
+
+def test_a_kernel_writes_nothing_that_goes_unused():
+    def step(h, x):
+        return jnp.sin(h) + x[0] * x[1], (h, 2 * h)
+
+    def loss(scan, xs):
+        return (scan(step, H, xs)[1][1] ** 2).sum()
+
+    def run(scan):
+        return jax.jit(lambda xs: jax.grad(loss, 1)(scan, xs)[0])
+
+    calls = our_calls(run(jax_ext.scan).lower((X, X)).compile())
+    assert [shapes.count(X.shape) for _, shapes in calls] == [1, 1]
+    assert_same(run(jax_ext.scan)((X, 2 * X)), run(lax.scan)((X, 2 * X)))

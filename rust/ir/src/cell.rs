@@ -99,12 +99,17 @@ impl Cell {
 
     /// About how many instructions a step takes on a GPU.
     pub fn cost(&self) -> usize {
+        self.cost_of(&self.program.roots())
+    }
+
+    /// The same for only the work that these values take.
+    pub fn cost_of(&self, roots: &[Value]) -> usize {
         let graph = &self.program.graph;
         let cost = |value| match graph.node(value) {
             Node::Apply(op, _) => op.cost() * graph.ty(value).bytes() / 4,
             _ => 0,
         };
-        graph.needed_for(&self.program.roots()).into_iter().map(cost).sum()
+        graph.needed_for(roots).into_iter().map(cost).sum()
     }
 
     /// The most steps, a power of two, that a kernel should unroll.

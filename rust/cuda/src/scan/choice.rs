@@ -23,7 +23,7 @@ const CACHE_FOR_WARMING: usize = 256 << 10;
 pub fn choose_tiling(work: &Workload, device: Device) -> Tiling {
     #[cfg(feature = "tuning")]
     if let Some(tiling) = forced_tiling(work) {
-        return tiling;
+        return Tiling { steps: allowed(work, tiling).steps, ..tiling };
     }
     let tiling = allowed(work, preferred(work, device.multiprocessors));
     let has_cache = device.cache_bytes >= CACHE_FOR_WARMING * device.multiprocessors;

@@ -73,6 +73,14 @@ impl Variant<'_> {
         8 * (6 + self.batch_axes + operands * (2 + self.batch_axes) + self.share_pointers())
     }
 
+    /// Whether a forward pass that must walk spends much of each step on its outputs alone.
+    fn looks_ahead(&self) -> bool {
+        let for_outputs = self.cell.cost() - self.cell.cost_of(&self.cell.program.next);
+        self.pass() == Pass::Forward
+            && self.cell.composition.is_err()
+            && for_outputs >= CHEAP_COST / 2
+    }
+
     fn counts(&self) -> Groups<usize> {
         let program = &self.cell.program;
         Groups {
@@ -92,8 +100,9 @@ impl Variant<'_> {
         let sizes = |shared| {
             self.inputs.iter().filter(move |x| (x.pitch == 0) == shared).map(|x| x.dtype.size())
         };
-        // A backward slice holds its recomputed states as it does its inputs.
-        let history = program.states.iter().map(|ty| ty.bytes()).filter(|_| backward);
+        // A slice that is walked twice holds its states as it does its inputs.
+        let history =
+            program.states.iter().map(|ty| ty.bytes()).filter(|_| backward || self.looks_ahead());
         let streams = || self.inputs.iter().chain(&self.outputs).filter(|slot| slot.pitch != 0);
         // Slices start where states are saved, so that both passes walk from the same ones.
         let shortest = self.interval.unwrap_or(1);
@@ -140,6 +149,7 @@ impl Variant<'_> {
             ("DATA", real.clone()),
             ("STATE", real),
             ("BACKWARD", bit(backward)),
+            ("LOOKS_AHEAD", bit(self.looks_ahead())),
             ("INTERVAL", self.interval.unwrap_or(0).to_string()),
             ("MAP_SIZE", self.cell.map_size().unwrap_or(0).to_string()),
             ("BATCH_AXES", self.batch_axes.to_string()),
