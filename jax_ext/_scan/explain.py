@@ -92,7 +92,7 @@ def _explained(call: Call, operands: Operands) -> Explanation:
         if (program := cell.full_backward()) is None:
             return Explanation(facts | {"Backward pass": "none, as nothing has a gradient"}, cuda)
         backward = spec.analysis(program, backward=True)
-    except (RefusalError, NotImplementedError) as error:
+    except Exception as error:  # Without a derivative, the forward pass still runs.
         reason = error.reason if isinstance(error, RefusalError) else error
         return Explanation(facts | {"Backward pass": f"refused: {reason}"}, cuda)
     cuda += f"\n// The backward pass\n\n{backward.cuda}"

@@ -113,6 +113,21 @@ def _polynomial(x: Any, *coefficients: Any) -> Any:
     return functools.reduce(lambda higher, own: higher * x + own, reversed(coefficients))
 
 
+def _divide(x: Value, y: Value) -> Value:
+    """The pull-back of `max` divides by a choice of 1 and 2. A product is as exact, and cheaper."""
+    inverse = _exact_inverse(y) if y.is_float else None
+    return x / y if inverse is None else x * inverse
+
+
+def _exact_inverse(x: Value) -> Value | None:
+    if x.op == "select" and not any(each.operands for each in x.operands[1:]):
+        chosen, other = map(_exact_inverse, x.operands[1:])
+        return chosen and other and select(x.operands[0], chosen, other)
+    mantissa, exponent = math.frexp(0 if x.number is None else x.number.item())
+    is_exact = abs(mantissa) == 0.5 and abs(exponent) < 100
+    return constant(2.0**-exponent / mantissa, x.dtype) if is_exact else None
+
+
 def _add_cotangents(x: Any, y: Any) -> Any:
     """A slice's pull-back pads with zeros. They cost nothing, and hide nothing from analyses."""
     return y if x.is_zero else x if y.is_zero else x + y
@@ -186,6 +201,7 @@ _SAME_NAMES = """rem floor ceil sqrt rsqrt cbrt exp expm1 log log1p logistic erf
 _PLAIN: dict[str, Operation] = {
     **ALGEBRAIC,
     **{name: function(name) for name in _SAME_NAMES.split()},
+    "div": _divide,
     "min": _minimum,
     "max": _maximum,
     "clamp": _clamp,

@@ -13,22 +13,30 @@ template <int kCount, class Body> __device__ __forceinline__ void each_index(Bod
   }
 }
 
-template <int kIndex, class T> struct Field {
-  T value;
+// Members, and not a base for each: NVRTC miscompiles copies of bases that share their padding.
+template <class... T> struct Fields {};
+template <class Last> struct Fields<Last> {
+  Last head;
+};
+template <class Head, class... Tail> struct Fields<Head, Tail...> {
+  Head head;
+  Fields<Tail...> tail;
 };
 
-template <int kIndex, class T> __device__ T& field(Field<kIndex, T>& own) { return own.value; }
-template <int kIndex, class T> __device__ const T& field(const Field<kIndex, T>& own) { return own.value; }
-
-template <int kFirst, class... T> struct Fields {};
-template <int kFirst, class Head, class... Tail>
-struct Fields<kFirst, Head, Tail...> : Field<kFirst, Head>, Fields<kFirst + 1, Tail...> {};
+template <int kIndex, class Own> __device__ __forceinline__ auto& nth(Own& fields) {
+  if constexpr (kIndex == 0) return fields.head;
+  else return nth<kIndex - 1>(fields.tail);
+}
 
 // Its size is a whole number of the words in which the engines move it.
-template <class... T> struct alignas(STATE) alignas(Fields<0, T...>) Tuple : Fields<0, T...> {
+template <class... T> struct alignas(STATE) alignas(Fields<T...>) Tuple {
   static constexpr int kSize = sizeof...(T);
   template <template <class> class Wrapper> using Of = Tuple<Wrapper<T>...>;
 
-  template <int kIndex> __device__ auto& operator[](Index<kIndex>) { return field<kIndex>(*this); }
-  template <int kIndex> __device__ const auto& operator[](Index<kIndex>) const { return field<kIndex>(*this); }
+  Fields<T...> fields;
+
+  template <int kIndex> __device__ auto& operator[](Index<kIndex>) { return nth<kIndex>(fields); }
+  template <int kIndex> __device__ const auto& operator[](Index<kIndex>) const { return nth<kIndex>(fields); }
 };
+
+template <int kIndex, class Own> __device__ auto& field(Own& tuple) { return tuple[Index<kIndex>()]; }

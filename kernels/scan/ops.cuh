@@ -48,13 +48,13 @@ INFIX(bool, eq, ==) INFIX(bool, ne, !=) INFIX(bool, lt, <) INFIX(bool, le, <=)
 #define AS_IN_LIBRARY(name) FROM_LIBRARY(name, name)
 AS_IN_LIBRARY(floor) AS_IN_LIBRARY(ceil) AS_IN_LIBRARY(fma) AS_IN_LIBRARY(nextafter)
 AS_IN_LIBRARY(rsqrt) AS_IN_LIBRARY(cbrt) AS_IN_LIBRARY(pow)
-AS_IN_LIBRARY(exp) AS_IN_LIBRARY(expm1) AS_IN_LIBRARY(log) AS_IN_LIBRARY(log1p)
+AS_IN_LIBRARY(expm1) AS_IN_LIBRARY(log) AS_IN_LIBRARY(log1p)
 AS_IN_LIBRARY(sin) AS_IN_LIBRARY(cos) AS_IN_LIBRARY(tan)
 AS_IN_LIBRARY(asin) AS_IN_LIBRARY(acos) AS_IN_LIBRARY(atan) AS_IN_LIBRARY(atan2)
 AS_IN_LIBRARY(sinh) AS_IN_LIBRARY(cosh) AS_IN_LIBRARY(tanh)
 AS_IN_LIBRARY(asinh) AS_IN_LIBRARY(acosh) AS_IN_LIBRARY(atanh) AS_IN_LIBRARY(erf) AS_IN_LIBRARY(erfc)
 FROM_LIBRARY(abs, fabs) FROM_LIBRARY(round_even, rint) FROM_LIBRARY(erf_inv, erfinv)
-FROM_LIBRARY(sqrt, square_root) FROM_LIBRARY(logistic, sigmoid)
+FROM_LIBRARY(exp, exponential) FROM_LIBRARY(sqrt, square_root) FROM_LIBRARY(logistic, sigmoid)
 
 template <class T> __device__ T neg(T a) { return -a; }
 template <class T> __device__ T select(bool holds, T chosen, T other) { return holds ? chosen : other; }

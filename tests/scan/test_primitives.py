@@ -156,7 +156,8 @@ def test_real_values(functions, dtype):
 def differentiable(functions, dtype):
     with jax.numpy_dtype_promotion("standard"):
         types = jax.eval_shape(in_xla(functions), *pairs([1], dtype))
-    floats = {name for name in functions if types[name].dtype.kind in "fc"} - {"nextafter"}
+    floats = {name for name in functions if types[name].dtype.kind in "fc"}
+    floats -= {"nextafter", "minimum", "maximum"}  # JAX has no rules for them.
     return {name: f for name, f in functions.items() if name in floats}
 
 

@@ -46,8 +46,8 @@ impl Op {
     pub(crate) fn cost(self) -> usize {
         use Op::*;
         match self {
-            Div | Sqrt | Rsqrt | Logistic => 4,
-            Exp | Expm1 | Log | Log1p | Tanh | Cbrt | Erf | Asin | Acos | Atan | Nextafter => 16,
+            Div | Sqrt | Rsqrt | Exp | Logistic => 4,
+            Expm1 | Log | Log1p | Tanh | Cbrt | Erf | Asin | Acos | Atan | Nextafter => 16,
             Rem | Pow | Sin | Cos | Tan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh => 48,
             Erfc | ErfInv => 48,
             _ => 1,

@@ -97,7 +97,7 @@ fn solo(work: &Workload, width: usize) -> Tiling {
 fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
     let width = work.width_for(4 * processors);
     // Only where memory, and not the chain of steps, sets the pace.
-    let warms = room < RESIDENT_WARPS && !work.is_gated && work.data_bytes > 2;
+    let warms = room < RESIDENT_WARPS && (work.carry_size > 1 || !work.is_gated) && work.data_bytes > 2;
     // Gates would spill. Where three blocks to a multiprocessor are enough, they get more registers.
     let has_registers = work.warps_across(width) <= 3 * processors;
     let resident_warps = if work.is_gated && has_registers { 12 } else { RESIDENT_WARPS };
@@ -106,7 +106,9 @@ fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
 }
 
 fn parallel(work: &Workload, width: usize, room: usize) -> Tiling {
-    let max_warps = if room < 4 { 8 } else { power_of_two_within(room.min(RESIDENT_WARPS)) };
+    // A matrix is much to hand on, so such a block has all the warps, and takes the fewest turns.
+    let share = if work.carry_size > 1 { RESIDENT_WARPS } else { room.min(RESIDENT_WARPS) };
+    let max_warps = if room < 4 { 8 } else { power_of_two_within(share) };
     let is_alone = max_warps == RESIDENT_WARPS;
     let keeps_gates = work.is_gated && work.pass == Pass::Forward;
     let mut steps = work.steps_within(HALF_SLICE, width);

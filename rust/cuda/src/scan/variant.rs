@@ -106,7 +106,9 @@ impl Variant<'_> {
         let streams = || self.inputs.iter().chain(&self.outputs).filter(|slot| slot.pitch != 0);
         // Slices start where states are saved, so that both passes walk from the same ones.
         let shortest = self.interval.unwrap_or(1);
-        let longest = if backward { shortest } else { self.cell.longest_slice().max(shortest) };
+        let unspilled = if program.states.len() > 1 { 16 } else { 32 };
+        let longest = self.cell.longest_slice().min(unspilled).max(shortest);
+        let longest = if backward { shortest } else { longest };
         let mut work = Workload {
             pass: self.pass(),
             map_size: self.cell.map_size(),
