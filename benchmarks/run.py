@@ -60,6 +60,7 @@ def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     for name, shape in model_rows.LAYER_SHAPES.items():
         rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape, wants)
     rows["pixel_mnist/step"] = functools.partial(model_rows.training_step, wants)
+    rows["spiking/step"] = model_rows.spiking_step
     for each in stacked_cache.CASES:
         name = f"stacked_cache/{each.op}/{each.shape_name}"
         rows[name] = functools.partial(stacked_cache.prepare, each)

@@ -20,6 +20,7 @@ from jax_ext.nnx import QRNNLayer
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
 import pixel_mnist
+import spiking
 
 TRAINING_SPEED_UP = 8
 # The first two are corners of the table in the QRNN paper.
@@ -59,6 +60,17 @@ def training_step(wants: PeerFilter) -> Measure:
             row["target"] = f"{speed_up:.1f} of {TRAINING_SPEED_UP}× lax.scan"
             row["met"] = speed_up >= TRAINING_SPEED_UP
         return row
+
+    return measure
+
+
+def spiking_step() -> Measure:
+    """The example times both itself."""
+    params = spiking.initial_params(0)
+
+    def measure() -> Row:
+        ours, loop = spiking.step_times(params)
+        return {"both_us": 1e6 * ours, "peers": {"lax.scan": {"both_us": 1e6 * loop}}}
 
     return measure
 

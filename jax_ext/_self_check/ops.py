@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Device
+from jax import Array, Device
 
 import jax_ext
 
@@ -40,7 +41,17 @@ def _padded(op: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return functools.partial(op, seq_lengths=np.array([_STEPS, 777, 0], np.int32), **options)
 
 
+def _own_cell(xs: Array, decay: Array, **options: Any) -> Any:
+    def step(state: tuple[Array, Array], x: Array) -> tuple[Any, Array]:
+        h = jnp.tanh(decay[None] * state[0] + x - state[1])
+        return (h, 0.5 * state[1] + 0.1 * h), h
+
+    zeros = jnp.zeros((_BATCH, _CHANNELS), xs.dtype)
+    return jax_ext.scan(step, (zeros, zeros), xs, time_major=False, **options)
+
+
 CALLS: dict[str, tuple[Callable[..., Any], Sequence[_Draw]]] = {
+    "scan": (_padded(_own_cell), [_steps(), _uniform(_CHANNELS)]),
     "indrnn": (_padded(jax_ext.indrnn), [_away_from_zero, _uniform(_CHANNELS, low=0, high=0.3)]),
     "indrnn (tanh)": (_padded(jax_ext.indrnn, activation="tanh"), [_steps(), _uniform(_CHANNELS)]),
     "linear_scan": (jax_ext.linear_scan, [_steps(), _steps()]),

@@ -23,6 +23,10 @@ SMALL_RUNS = {
         "errors['long'] < 0.03 and errors['short'] > 0.08",
     ),
     "quick_start": ({"UPDATES": 250, "BATCH": 16}, "test_error < 0.02"),
+    "your_own_cell": (
+        {"STEPS": 60, "ROWS": 2, "NEURONS": 32},
+        "abs(params['pitch'] - 0.5) < 0.01 and abs(params['damping'] - 2.5) < 0.1",
+    ),
     "speed": (
         {
             "CPU_SHAPE": (8, 2, 16),

@@ -16,6 +16,8 @@ from ffi_calls import (
     conv_forward,
     potential_backward,
     potential_forward,
+    program_backward,
+    program_forward,
     scan_backward,
     scan_forward,
     steps,
@@ -23,6 +25,8 @@ from ffi_calls import (
 from jax_ext import _native
 
 CALLS = [
+    program_forward,
+    program_backward,
     scan_forward,
     scan_backward,
     conv_forward,
@@ -45,7 +49,7 @@ def assert_refused(call, message):
 
 
 def test_every_target_is_here():
-    assert [make().target for make in CALLS] == [name for name, *_ in _native.targets()]
+    assert {make().target for make in CALLS} == {name for name, *_ in _native.targets()}
 
 
 @pytest.mark.parametrize(("make", "side", "name"), BUFFERS)
@@ -54,7 +58,9 @@ def test_a_misshapen_buffer_is_refused(make, side, name):
     resized = [(*good.shape[:axis], 7, *good.shape[axis + 1 :]) for axis in range(good.ndim)]
     shapes = [(), (1, *good.shape), (*good.shape[:-1], 0), *resized]
     # A scan's forward pass makes do with scratch of any length.
-    for shape in shapes[:2] if (make, name) == (scan_forward, "scratch") else shapes:
+    for shape in (
+        shapes[:2] if name == "scratch" and make in (scan_forward, program_forward) else shapes
+    ):
         call = make()
         getattr(call, side)[name] = array(shape, good.dtype)
         assert_refused(call, "must have|must come before")
@@ -67,12 +73,18 @@ def test_a_mistyped_buffer_is_refused(make, side, name):
     for dtype in (np.int16, np.complex64, np.float64, narrow, np.int32 if name == "mask" else bool):
         call = make()
         getattr(call, side)[name] = array(good.shape, dtype)
-        assert_refused(call, "must have dtype|unsupported dtype|must be floats")
+        assert_refused(call, "must have dtype|unsupported dtype|must be floats|do not hold")
 
 
 @pytest.mark.parametrize(
     ("make", "side", "name"),
     [
+        (program_forward, "operands", "x"),
+        (program_forward, "operands", "param0"),
+        (program_forward, "operands", "initial_carry0"),
+        (program_forward, "results", "y"),
+        (program_backward, "operands", "saved0"),
+        (program_backward, "results", "scratch"),
         (scan_forward, "operands", "x"),
         (scan_forward, "results", "output"),
         (scan_backward, "operands", "states"),
@@ -103,9 +115,9 @@ def test_names_must_match_the_buffers(make, side):
         (names[:-1], f"expected {len(names) - 1} {side}"),
         ([*names, "more"], f"expected {len(names) + 1} {side}"),
     ]:
-        assert_refused(dataclasses.replace(make(), attributes={side: " ".join(wrong)}), message)
+        assert_refused(make().with_attributes(**{side: " ".join(wrong)}), message)
     for extra in ("more", names[0]):
-        call = dataclasses.replace(make(), attributes={side: " ".join([*names, extra])})
+        call = make().with_attributes(**{side: " ".join([*names, extra])})
         getattr(call, side)["one more"] = getattr(call, side)[names[0]]
         assert_refused(call, f"`{extra}` is unexpected or repeated")
 
@@ -113,19 +125,28 @@ def test_names_must_match_the_buffers(make, side):
 @pytest.mark.parametrize("make", CALLS)
 def test_each_attribute_must_be_there_and_have_its_type(make):
     for name in (*SIDES, *ATTRIBUTES[make().family]):
-        assert_refused(dataclasses.replace(make(), attributes={name: None}), f"`{name}` is missing")
+        assert_refused(make().with_attributes(**{name: None}), f"`{name}` is missing")
         for wrong in (np.float32(0.5), np.arange(2), {"nested": "text"}):
-            assert_refused(dataclasses.replace(make(), attributes={name: wrong}), f"`{name}` must")
-    assert_refused(dataclasses.replace(make(), attributes={"stride": 2}), "`stride` is unknown")
+            assert_refused(make().with_attributes(**{name: wrong}), f"`{name}` must")
+    assert_refused(make().with_attributes(**{"stride": 2}), "`stride` is unknown")
 
 
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
+        ("program", "", "from 1 to 16 states"),
+        ("program", "v0 = state f32\nnext v1", "line 2 of the program"),
+        pytest.param("program", "\n" * 20_001, "at most 20000 lines", id="long"),
+        ("inputs", "x", "expected name:blocks:interleaved"),
+        ("inputs", "x:256:1", "expected name:blocks:interleaved"),
+        ("inputs", "", "do not hold the program's values"),
+        ("outputs", "", "do not hold the program's values"),
+        ("interval", np.int64(0), "interval must be a power of two"),
+        ("interval", np.int64(64), "interval must be a power of two"),
         ("cell", "lstm", "cell must be one of"),
         ("cell", b"\xff", "`cell` must be a UTF-8 string"),
         ("activation", "relu", "activation must be identity or silu"),
-        ("state_dtype", "float16", "state_dtype must be float32 or float64"),
+        ("state_dtype", "float16", "state_dtype must be float32"),
         ("time_axis", np.int64(2), "time_axis must come before the last axis"),
         ("time_axis", np.int64(2**63 - 1), "time_axis must come before the last axis"),
         ("time_axis", np.int64(-1), "`time_axis` must be a non-negative int64"),
@@ -133,7 +154,7 @@ def test_each_attribute_must_be_there_and_have_its_type(make):
 )
 def test_an_attributes_bad_value_is_refused(name, value, message):
     for make in (make for make in CALLS if name in ATTRIBUTES[make().family]):
-        assert_refused(dataclasses.replace(make(), attributes={name: value}), message)
+        assert_refused(make().with_attributes(**{name: value}), message)
 
 
 @pytest.mark.parametrize("make", CALLS)
@@ -185,6 +206,24 @@ def test_a_wide_silu_needs_its_slopes():
     results = {"d_x": steps([1]), "scratch": array(0)}
     call = Call(conv_backward().target, operands, results, {"activation": "silu"})
     assert_refused(call, "`slopes` is missing")
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("make", [program_forward, program_backward])
+def test_a_mangled_program_runs_or_is_refused(make):
+    rng, outcomes = np.random.default_rng(0), set()
+    lines = (ATTRIBUTES["program"] | make().attributes)["program"].splitlines()
+    words = [*" ".join(lines).split(), "div", "max", "i32", "f64", "bool", "constant", "v99", "é"]
+    for _ in range(100):
+        mangled = [line.split() for line in lines]
+        own = mangled[rng.integers(len(mangled))]
+        own[rng.integers(len(own))] = rng.choice(words)
+        try:
+            make().with_attributes(program="\n".join(map(" ".join, mangled))).run()
+            outcomes.add("ran")
+        except REFUSALS as error:
+            outcomes.add("refused" if "INVALID_ARGUMENT" in str(error) else str(error))
+    assert outcomes == {"ran", "refused"}
 
 
 def test_first_steps_need_flags():

@@ -36,7 +36,7 @@ def test_a_sound_installation_passes(command):
         assert fact in printed
     assert ("No GPU was checked" in printed) == (jax.default_backend() == "cpu")
     checked = {line.split()[0] for line in printed.splitlines() if " ok " in line}
-    assert checked == set(jax_ext.__all__) - {"segment_ids_from_offsets"}
+    assert checked == set(jax_ext.__all__) - {"RGLRUCarry", "explain", "segment_ids_from_offsets"}
 
 
 def unable_to_run(y):

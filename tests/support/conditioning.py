@@ -32,6 +32,14 @@ def _nudged(case, seed):
     return dataclasses.replace(case, operands=operands, cotangents=cotangents)
 
 
+def _apart(results):
+    """SRU's parameters too. A row of them may be one sum that cancels, which only this can judge."""
+    results = gate_by_gate(results)
+    for name in ("d_v", "d_bias") if "d_v" in results else ():
+        results |= {f"{name}[{n}]": row for n, row in enumerate(results.pop(name))}
+    return results
+
+
 def _underflow(array):
     """XLA flushes subnormal numbers to zero, except float16's, which it holds as float32."""
     info = jnp.finfo(array.dtype)
@@ -50,9 +58,9 @@ def assert_agrees(results, case, dtype, sums_of_rounded=()):
 
     `sums_of_rounded` names the gradients whose terms are rounded to that dtype first.
     """
-    expected = gate_by_gate(case.expected())
-    nearby = functools.cache(lambda: [gate_by_gate(_nudged(case, n).expected()) for n in range(4)])
-    for name, actual in gate_by_gate(results).items():
+    expected = _apart(case.expected())
+    nearby = functools.cache(lambda: [_apart(_nudged(case, n).expected()) for n in range(4)])
+    for name, actual in _apart(results).items():
         assert actual.shape == expected[name].shape, name
         is_narrow = jnp.dtype(dtype).itemsize == 2 and name not in sums_of_rounded
         working_dtype = "float32" if is_narrow else dtype

@@ -6,7 +6,31 @@ import jax
 import numpy as np
 
 ALONG_TIME = {"state_dtype": "float32", "time_axis": np.int64(1), "reverse": False}
+# h' = u·h + x, and its pull-back.
+STEP = """v0 = state f32
+v1 = param f32
+v2 = input f32
+v3 = mul f32 v1 v0
+v4 = add f32 v3 v2
+next v4
+"""
+PULL_BACK = """v5 = input f32
+v6 = adjoint f32 v0
+v7 = add f32 v5 v6
+v8 = mul f32 v7 v1
+v9 = mul f32 v7 v0
+output v7
+d_state v0 v8
+d_param v1 v9
+"""
 ATTRIBUTES = {
+    "program": ALONG_TIME
+    | {
+        "program": STEP + "output v4",
+        "inputs": "x:1:1",
+        "outputs": "y:1:1",
+        "interval": np.int64(2),
+    },
     "scan": ALONG_TIME | {"cell": "indrnn_relu"},
     "conv": ALONG_TIME | {"activation": "identity", "newest_first": False},
     "potential": {"state_dtype": "float32"},
@@ -27,7 +51,10 @@ class Call:
 
     @property
     def family(self):
-        return self.target.split("_")[2]
+        return "program" if self.target.endswith("_v2") else self.target.split("_")[2]
+
+    def with_attributes(self, **attributes):
+        return dataclasses.replace(self, attributes=self.attributes | attributes)
 
     def run(self):
         attributes = {
@@ -42,6 +69,30 @@ class Call:
         # Scratch may be left uninitialised, which the sanitizer would report of a copy.
         named = zip(self.results, values, strict=True)
         return {name: np.asarray(value) for name, value in named if name != "scratch"}
+
+
+def program_operands():
+    return {
+        "x": array((2, 3, 4)),
+        "param0": array((1, 1, 4)) / 2,
+        "initial_carry0": 4 * array((2, 1, 4)),
+        "flags": np.uint8([[1, 1, 2], [0, 1, 1]])[..., None],
+        "init0": 6 * array((1, 1, 4)),
+    }
+
+
+def program_forward():
+    results = {"y": array((2, 3, 4)), "saved0": array((2, 1, 4)), "final_carry0": array((2, 1, 4))}
+    return Call("jax_ext_scan_forward_v2", program_operands(), results | {"scratch": array(3)})
+
+
+def program_backward():
+    operands = {"saved0": np.float32([[[2.5]], [[3]]]) * array(4), "d_y": array((2, 3, 4))}
+    operands |= {"d_final_carry0": array((2, 1, 4))}
+    results = {"d_x": array((2, 3, 4)), "d_param0": array((1, 1, 4)), "d_init0": array((1, 1, 4))}
+    results |= {"d_initial_carry0": array((2, 1, 4)), "scratch": array(16)}
+    attributes = {"program": STEP + PULL_BACK, "inputs": "x:1:1 d_y:1:1", "outputs": "d_x:1:1"}
+    return Call("jax_ext_scan_backward_v2", program_operands() | operands, results, attributes)
 
 
 def scan_operands():

@@ -82,8 +82,6 @@ def gate_by_gate(results):
         gates = results.pop("d_gates")
         blocks = np.split(gates, gates.shape[-1] // channels, -1)
         results |= {f"d_gates[{n}]": block for n, block in enumerate(blocks)}
-    for name in ("d_v", "d_bias") if "d_v" in results else ():
-        results |= {f"{name}[{n}]": row for n, row in enumerate(results.pop(name))}
     return results
 
 
@@ -91,7 +89,10 @@ def assert_results_close(actual, expected, dtype="float32"):
     actual, expected = gate_by_gate(actual), gate_by_gate(expected)
     assert actual.keys() == expected.keys()
     for name in expected:
-        assert_close(actual[name], expected[name], TOLERANCES[dtype][name.startswith("d_")], name)
+        tolerance = TOLERANCES[dtype][name.startswith("d_")]
+        if name == "d_zoneout_mask":  # It is rounded to the mask's dtype, which may be narrower.
+            tolerance = max(tolerance, float(jnp.finfo(actual[name].dtype).eps))
+        assert_close(actual[name], expected[name], tolerance, name)
 
 
 def assert_trees_close(actual, expected, tolerance=1e-5):
