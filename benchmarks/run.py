@@ -52,11 +52,11 @@ def all_cases() -> dict[Case, Peers]:
 
 def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     cases = all_cases()
-    rows = {
+    rows: dict[str, workers.Prepare] = {
         case.name: functools.partial(op_rows.prepare, case, cases[case], wants) for case in cases
     }
     if jax.default_backend() == "cpu":
-        return {**rows}
+        return rows
     for name, shape in model_rows.LAYER_SHAPES.items():
         rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape, wants)
     rows["pixel_mnist/step"] = functools.partial(model_rows.training_step, wants)
@@ -66,7 +66,7 @@ def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
         rows[name] = functools.partial(stacked_cache.prepare, each)
     for case in filter(first_use.is_sampled, cases):
         rows[f"first_use/{case.name}"] = functools.partial(first_use.prepare, case)
-    return {**rows}
+    return rows
 
 
 def describe_setup() -> dict[str, str]:

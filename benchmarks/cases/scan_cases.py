@@ -34,7 +34,7 @@ class Op(NamedTuple):
     cpu_target: float
     """A multiple of the floor."""
     step_target: int | None = None
-    """For one that must walk, the nanoseconds that a forward step may take where columns are few."""
+    """If it must walk, the nanoseconds that a forward step may take where columns are few."""
 
 
 def _rg_lru(*operands: Array, **options: Any) -> Any:

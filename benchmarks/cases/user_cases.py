@@ -76,7 +76,7 @@ class UserCase(Case):
         return ScanCase(self.cell_name, *dataclasses.astuple(self)[1:])
 
     def function(self, implementation: str = "kernel") -> Callable[..., Array]:
-        options = {"time_major": not self.time_axis, "implementation": implementation}
+        options: Row = {"time_major": not self.time_axis, "implementation": implementation}
         return self.with_scan(functools.partial(jax_ext.scan, **options))
 
     def with_scan(self, scan: Scan) -> Callable[..., Array]:
@@ -99,7 +99,8 @@ class UserCase(Case):
         inputs = jax.tree.leaves(self.cell.inputs(data))
         floats = (x for x in inputs if x.dtype != bool)
         params = (x[None] for x in self.cell.params(self.shape[-1], self.dtype).values())
-        return Inputs((*params, *floats), data(), {"done": x for x in inputs if x.dtype == bool})
+        flags = {f"flag{at}": x for at, x in enumerate(inputs) if x.dtype == bool}
+        return Inputs((*params, *floats), data(), flags)
 
     def verdict(self, row: Row) -> Row:
         if jax.default_backend() == "cpu":

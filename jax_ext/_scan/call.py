@@ -166,7 +166,7 @@ def _traced(
     states, tree = jax.tree.flatten(jax.tree.map(jax.typeof, init))
 
     def trace(avals: Iterable[ShapedArray]) -> tuple[Any, Any]:
-        return jax.make_jaxpr(f, return_shape=True)(tree.unflatten(avals), x)
+        return jax.make_jaxpr(f, return_shape=True)(jax.tree.unflatten(tree, avals), x)
 
     jaxpr, results = trace(states)
     if not (isinstance(results, tuple | list) and len(results) == 2):
@@ -204,7 +204,8 @@ def _settled(state: ShapedArray, result: ShapedArray, varying: frozenset[Any]) -
 
 
 def _check_tree(name: str, tree: Any, init: Any) -> None:
-    found, expected = jax.tree.structure(tree), jax.tree.structure(init)
+    structures: list[Any] = [jax.tree.structure(tree), jax.tree.structure(init)]
+    found, expected = structures
     if found != expected:
         raise TypeError(f"{name} must have the tree of init, {expected}, got {found}")
 

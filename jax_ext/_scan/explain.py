@@ -33,7 +33,13 @@ class Explanation:
 
 
 def explain(
-    f: Callable[[Any, Any], Any], init: Any, xs: Any = None, *arguments: Any, **options: Any
+    f: Callable[[Any, Any], Any],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    **options: Any,
 ) -> Explanation:
     """What `scan` would do with these arguments, which may be `jax.ShapeDtypeStruct`s.
 
@@ -60,7 +66,9 @@ def explain(
     found = []
 
     def trace(init: Any, xs: Any, arrays: dict[str, Any]) -> None:
-        found.append(_explained(*checked(f, init, xs, *arguments, **options, **arrays)))
+        found.append(
+            _explained(*checked(f, init, xs, length, reverse, unroll, **options, **arrays))
+        )
 
     jax.eval_shape(trace, init, xs, arrays)
     return found[0]

@@ -29,8 +29,8 @@ class Value:
     op: str
     dtype: np.dtype
     operands: tuple["Value", ...] = ()
-    number: np.generic | None = None
-    """A constant's."""
+    number: Any = None
+    """A constant's, as a NumPy scalar."""
 
     __add__, __radd__ = _operator("add"), _operator("add", flipped=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", flipped=True)

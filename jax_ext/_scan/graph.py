@@ -135,13 +135,13 @@ class Graph:
             for var, value in zip(jaxpr.constvars, constants, strict=True)
         }
 
+        def converted(atom: Any) -> Var:
+            aval: ShapedArray = atom.aval
+            is_literal = isinstance(atom, core.Literal)
+            return Var(aval, atom.val) if is_literal else known.setdefault(atom, Var(aval))
+
         def convert(atoms: Sequence[Any]) -> list[Var]:
-            return [
-                Var(atom.aval, atom.val)
-                if isinstance(atom, core.Literal)
-                else known.setdefault(atom, Var(atom.aval))
-                for atom in atoms
-            ]
+            return [converted(atom) for atom in atoms]
 
         def equation(origin: core.JaxprEqn) -> Equation:
             key = (CALLS | RULES).get(origin.primitive.name)

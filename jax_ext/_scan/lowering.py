@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jax_ext._scan import complex_ops, linearity, moves, real_ops
@@ -24,7 +23,7 @@ Element = Value | Complex
 
 _MAX_PIECES = 128
 _DTYPES = {
-    *map(np.dtype, (bool, jnp.bfloat16, "f2", "f4", "f8", "c8", "c16")),
+    *(np.dtype(name) for name in ("bool", "bfloat16", "f2", "f4", "f8", "c8", "c16")),
     *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)),
 }
 _SUMS = ("reduce_sum", "psum_invariant")

@@ -6,7 +6,7 @@ values is then to move whole pieces, which NumPy does on arrays that have one en
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,7 +140,8 @@ def move(
             return np.split(pieces, np.cumsum(counts[:-1], dtype=int), params["axis"])
         case "slice":
             ranges = zip(_ranges(equation), lengths, strict=True)
-            return [pieces[*(slice(a // n, b // n, stride) for (a, b, stride), n in ranges), ...]]
+            picks: list[Any] = [slice(a // n, b // n, stride) for (a, b, stride), n in ranges]
+            return [pieces[*picks, ...]]
         case "pad":
             padded = np.full(result, operands[1].item(), object)
             for index in np.ndindex(pieces.shape):

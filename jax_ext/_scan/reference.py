@@ -1,7 +1,7 @@
 """A step's loop in plain JAX."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array, lax
 
@@ -37,9 +37,7 @@ def run(
         stand_ins = [padding.borrowed(start[None])[0] for start in starts]
         params = [padding.guarded(param) for param in params]
 
-    def advance(
-        states: list[Array], own: tuple[Array | None, Sequence[Array]]
-    ) -> tuple[list[Array], tuple[Sequence[Array], Sequence[Array]]]:
+    def advance(states: list[Array], own: Any) -> tuple[list[Array], Any]:
         flag, operands = own
 
         def unless(kind: StepFlag, usual: Sequence[Array], others: Sequence[Array]) -> list[Array]:

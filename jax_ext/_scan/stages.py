@@ -48,12 +48,13 @@ def split(step: Step, rows: Var | None, time_major: bool) -> Stages:
         if not (per_step.isdisjoint(equation.inputs) and linearity.has_linear_pull_back(equation)):
             per_step.update(equation.outputs)
 
-    cell, sources, row_layout, after = None, {}, None, []
+    cell, row_layout, after = None, None, []
+    sources: dict[Var, Var] = {}
     if step.states:
         kernel = _Kernel(step, stateful, per_step, rows, time_major)
         after = kernel.take_readers()
         cell, sources = kernel.finish(state_free, after)
-        row_layout = rows and kernel.layout(rows)
+        row_layout = None if rows is None else kernel.layout(rows)
     read_after = (var for each in after for var in each.inputs)
     needed = [var for var in (*sources.values(), *read_after, *step.outputs) if var not in stateful]
     outside = graph.giving(needed).equations

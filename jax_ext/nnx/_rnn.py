@@ -117,8 +117,8 @@ class RNN(RecurrentLayer):
                 )
             return results
 
-        static = {"unroll": self.unroll, "implementation": self.implementation}
-        return scan(step, init, inputs.reshape(sequences.shape), **options, **static)
+        options |= {"unroll": self.unroll, "implementation": self.implementation}
+        return scan(step, init, inputs.reshape(sequences.shape), **options)
 
 
 def _values(cell: nnx.Module, chosen: nnx.filterlib.Filter) -> dict[str, Any]:

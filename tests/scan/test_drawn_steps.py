@@ -10,7 +10,7 @@ import drawn_steps
 import jax_ext
 from scans import masked_scan, scanned, with_gradients
 
-SHARES = 16
+SHARES = 48
 
 
 @pytest.mark.parametrize("share", range(SHARES))
@@ -31,6 +31,6 @@ def test_a_drawn_step(share, request, x64):
             # A gradient whose terms cancel is all rounding, so errors are measured against 1 too.
             atol = 1e-9 * (1 + np.abs(other).max())
             np.testing.assert_allclose(own, other, rtol=0, atol=atol, strict=True)
-        jax.clear_caches()
 
     agrees()
+    jax.clear_caches()

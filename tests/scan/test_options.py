@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases.user_steps import CELLS
 
 import jax_ext
+from cases.user_steps import CELLS
 from problems import random_ids
 from scans import (
     assert_same,

@@ -194,7 +194,7 @@ def test_complex_values_at_zero_on_the_cuts_and_far_out():
     functions = {name: COMPLEX[name] for name in names} | {"self": lambda z, _: z**z.real**0}
     values = np.array([0, -4, complex(-4, -0.0), 0.5j, 80, -300 + 1j, -3e30 + 4e30j], "complex64")
     actual = jax.jit(in_kernel(functions))(values, values)
-    expected = {name: getattr(np, name)(values) for name in names[:-3] + ["angle"]}
+    expected = {name: getattr(np, name)(values) for name in [*names[:-3], "angle"]}
     expected |= {"asinh": np.arcsinh(values), "power 0": np.ones_like(values), "self": values}
     assert_agree(actual, expected, ulps=128, floor=1)
 

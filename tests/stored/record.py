@@ -3,7 +3,7 @@
 Each folder beside this file is a format version. It is written once, by the release that
 introduces the format and on the oldest JAX that it supports, and never changes:
 
-    PYTHONPATH=tests/support python tests/stored/record.py tests/stored/v1
+    PYTHONPATH=tests/support:benchmarks python tests/stored/record.py tests/stored/v2
 """
 
 import sys
@@ -20,4 +20,5 @@ if __name__ == "__main__":
     version = Path(sys.argv[1]).resolve()
     version.mkdir()
     record_exports(version / "exports.npz")
-    record_layers(version)
+    if version.name == "v1":  # No layer's state has changed since.
+        record_layers(version)

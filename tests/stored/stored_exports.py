@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 import jax_ext
+from cases.user_steps import CELLS as USER_CELLS
 from mixtures import mixture
-from problems import CELLS, EVERYTHING, MASKED_CELLS, STATIC_OPTIONS, problem
+from problems import CELLS, EVERYTHING, MASKED_CELLS, STATIC_OPTIONS, problem, random_ids
+from scans import bound, normal, operands_of
 from subjects import OUR_TARGETS
 
 PLATFORMS = ("cpu", "cuda")
@@ -51,8 +53,63 @@ def _ensemble():
     return lambda x, u: [op(x, u)], [case.operands["x"], case.operands["x"][:, 0] / 2]
 
 
-def _calls():
-    """By name, what makes each function and its arguments."""
+def _user_call(name, dtype="float32", **options):
+    """With ids, a carry and resets, unless there are no `options`."""
+    params, init, xs = operands_of(name, 19, (3,), 2, jax.numpy.dtype(dtype))
+    leaves, tree = jax.tree.flatten((params, init, xs))
+    if options:
+        options |= {"segment_ids": random_ids(np.random.default_rng(0), (3,), 19).T}
+        options |= {"reset_carry": np.array([False, True, False])}
+
+    def function(*values):
+        params, init, xs = tree.unflatten(values)
+        carry = jax.tree.map(jax.lax.cos, init) if options else None
+        step = bound(USER_CELLS[name].step, params)
+        return jax.tree.leaves(jax_ext.scan(step, init, xs, initial_carry=carry, **options))
+
+    return function, list(map(jax.numpy.asarray, leaves))
+
+
+def _every_operation():
+    """Of the format, on interleaved, complex, integer and bool arrays."""
+    lax, jnp = jax.lax, jax.numpy
+    unary = """neg abs floor ceil sqrt rsqrt cbrt exp expm1 log log1p logistic sin cos tan asin acos
+        atan sinh cosh tanh asinh atanh erf erfc erf_inv"""
+    binary = "add sub mul div rem min max pow atan2"
+
+    def step(state, own):
+        (h, count), (pair, z, done) = state, own
+        x, y = 0.5 + 0.4 * lax.tanh(h + pair[..., 0]), 1.5 + lax.sin(pair[..., 1] + z.imag)
+        terms = [getattr(lax, name)(x) for name in unary.split()]
+        terms += [getattr(lax, name)(x, y) for name in binary.split()]
+        fixed = lax.stop_gradient(pair[..., 0])
+        terms += [lax.acosh(1 + y), jnp.rint(fixed), lax.nextafter(fixed, fixed + 1)]
+        terms += [fixed.astype(dtype).astype(x.dtype) for dtype in ("float16", "bfloat16")]
+        count = (count << 1 ^ fixed.view("int32") >> 20 | 1) & 255
+        holds = done | (count == 3) | (count != 5) & (fixed < 0) & (fixed <= -1)
+        h = jnp.where(holds, count.astype(x.dtype) / 256, sum(terms) / 40)
+        return (h, count), [jnp.stack([h, x], -1), z * h.astype(z.dtype)]
+
+    def function(pair, z):
+        init = jnp.zeros(2, "float32"), jnp.zeros(2, "int32")
+        return jax_ext.scan(step, init, (pair, z, z.real > 1))[1]
+
+    return function, [normal(9, 2, 2), normal(9, 2, dtype="complex64")]
+
+
+def _version_2():
+    return {
+        **{name: functools.partial(_user_call, name) for name in USER_CELLS if name != "advantage"},
+        "wkv, every option": functools.partial(_user_call, "wkv", reverse=True),
+        "slstm, every option, float64": functools.partial(
+            _user_call, "slstm", "float64", reverse=False
+        ),
+        "linoss, bfloat16": functools.partial(_user_call, "linoss", "bfloat16"),
+        "every operation": _every_operation,
+    }
+
+
+def _version_1():
     sequences = {}
     for index, cell in enumerate(CELLS):
         order = {"reverse": index % 2 == 1, "time_major": index % 3 == 1}
@@ -81,6 +138,10 @@ def _calls():
     }
 
 
+CALLS = {"v1": _version_1, "v2": _version_2}
+"""For each format version, what makes each named function and its arguments."""
+
+
 def is_double(name):
     return name.endswith(("float64", "complex128"))
 
@@ -92,7 +153,7 @@ def _widened(array):
 
 def record_exports(path):
     entries = {}
-    for name, make in _calls().items():
+    for name, make in CALLS[path.parent.name]().items():
         with jax.enable_x64(is_double(name)):
             function, arguments = make()
             types = arguments

@@ -13,9 +13,10 @@ from jax_ext import _native
 from problems import TOLERANCES, assert_close, problem
 from stored_exports import PLATFORMS, is_double, with_gradients
 
-V1 = Path(__file__).parent / "v1"
-with np.load(V1 / "exports.npz") as archive:
-    ENTRIES = dict(archive)
+ENTRIES = {}
+for path in sorted(Path(__file__).parent.glob("v*/exports.npz")):
+    with np.load(path) as archive:
+        ENTRIES |= {f"{path.parent.name} {key}": array for key, array in archive.items()}
 EXPORTS = [key.removesuffix("/cpu") for key in ENTRIES if key.endswith("/cpu")]
 
 
@@ -58,7 +59,7 @@ def test_an_export_gives_its_recorded_results_and_gradients(name, platform):
 def test_a_symbolic_export_brings_scratch_that_serves_long_rows(cell, platform):
     case = problem(cell, (1,), 9000, 2)
     carry, output, *gradients = run(
-        opened(f"{cell}, symbolic", platform), [*case.operands.values()]
+        opened(f"v1 {cell}, symbolic", platform), [*case.operands.values()]
     )
     case.cotangents = {"carry": np.cos(carry), "output": np.cos(output)}
     expected = case.expected()
@@ -68,14 +69,16 @@ def test_a_symbolic_export_brings_scratch_that_serves_long_rows(cell, platform):
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-def test_the_exports_name_every_target_and_cell_of_version_1(platform):
+def test_the_exports_name_every_target_cell_and_operation(platform):
     programs = []
     for name in EXPORTS:
         with jax.enable_x64(is_double(name)):
             exported = opened(name, platform)
             programs += [exported.mlir_module(), exported.vjp().mlir_module()]
     text = "\n".join(programs)
-    targets = {name for name, *_ in _native.targets() if name.endswith("_v1")}
+    targets = {name for name, *_ in _native.targets()}
     assert set(re.findall(r"custom_call @(jax_ext_\w+)", text)) == targets
     assert len(set(re.findall(r'(forward|backward)_v1.*cell = "(\w+)"', text))) == 2 * 12
+    operations = set(re.findall(r"v\d+ = (\w+) ", text))
+    assert len(operations - {"state", "param", "input", "adjoint", "constant"}) == 52  # all but fma
     assert ".py" not in text

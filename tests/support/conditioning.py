@@ -33,7 +33,7 @@ def _nudged(case, seed):
 
 
 def _apart(results):
-    """SRU's parameters too. A row of them may be one sum that cancels, which only this can judge."""
+    """SRU's parameters too. A row of them may be one sum that cancels, so not for a fixed limit."""
     results = gate_by_gate(results)
     for name in ("d_v", "d_bias") if "d_v" in results else ():
         results |= {f"{name}[{n}]": row for n, row in enumerate(results.pop(name))}

@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from cases.user_steps import spike
 from hypothesis import strategies as st
 from jax import lax
 
+from cases.user_steps import spike
 from problems import random_ids
 
 

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from cases.user_steps import CELLS
 from jax import lax
 
 import jax_ext
+from cases.user_steps import CELLS
 from problems import assert_close
 
 
