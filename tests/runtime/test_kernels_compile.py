@@ -11,8 +11,18 @@ KERNELS = _native.covering_kernels()
 COMPILERS = {75: 12, 80: 13, 89: 12, 90: 13, 100: 13, 120: 13}
 
 
-@pytest.mark.parametrize("architecture", COMPILERS)
-@pytest.mark.parametrize("index", range(len(KERNELS)))
+def pytest_generate_tests(metafunc):
+    """The kernels take the generations in turn, or each takes them all with --exhaustive."""
+    if "architecture" in metafunc.fixturenames:
+        cases = [
+            (index, architecture)
+            for index in range(len(KERNELS))
+            for turn, architecture in enumerate(COMPILERS)
+            if metafunc.config.option.exhaustive or index % len(COMPILERS) == turn
+        ]
+        metafunc.parametrize(("index", "architecture"), cases)
+
+
 def test_a_kernel_compiles_without_warnings(index, architecture):
     log = _native.covering_report(index, architecture, COMPILERS[architecture])
     assert f"for 'sm_{architecture}'" in log

@@ -10,6 +10,10 @@ v4 = add f32 v3 v2\nv5 = constant f32 0\nv6 = max f32 v4 v5\nnext v6\noutput v6"
 pub const FILTER: &str = "v0 = state f32\nv1 = state f32\nv2 = param f32\nv3 = input f32
 v4 = mul f32 v2 v0\nv5 = add f32 v3 v4\nv6 = sub f32 v5 v1\nnext v6\nnext v0\noutput v6";
 
+/// `h' = tanh(h + x)`, whose output costs more than its state.
+pub const READ_OUT: &str = "v0 = state f32\nv1 = input f32\nv2 = add f32 v0 v1\nv3 = tanh f32 v2
+v4 = exp f32 v3\nv5 = div f32 v1 v4\nv6 = sin f32 v5\nnext v3\noutput v6";
+
 /// The backward pass of `h' = tanh(u·h + x)`, beside a counter.
 pub const PULL_BACK: &str = "v0 = state f32\nv1 = state i32\nv2 = param f32\nv3 = input f32
 v4 = input f32\nv5 = adjoint f32 v0\nv6 = mul f32 v2 v0\nv7 = add f32 v6 v3\nv8 = tanh f32 v7

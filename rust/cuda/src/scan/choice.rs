@@ -97,7 +97,8 @@ fn solo(work: &Workload, width: usize) -> Tiling {
 fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
     let width = work.width_for(4 * processors);
     // Only where memory, and not the chain of steps, sets the pace.
-    let warms = room < RESIDENT_WARPS && (work.carry_size > 1 || !work.is_gated) && work.data_bytes > 2;
+    let warms =
+        room < RESIDENT_WARPS && (work.carry_size > 1 || !work.is_gated) && work.data_bytes > 2;
     // Gates would spill. Where three blocks to a multiprocessor are enough, they get more registers.
     let has_registers = work.warps_across(width) <= 3 * processors;
     let resident_warps = if work.is_gated && has_registers { 12 } else { RESIDENT_WARPS };

@@ -1,7 +1,7 @@
 //! Kernels of sample cell programs on every engine, for [`crate::covering_programs`].
 
 use jax_ext_core::{DType, Slot};
-use jax_ext_ir::samples::{CLAMPED, FILTER, PULL_BACK, every_operation};
+use jax_ext_ir::samples::{CLAMPED, FILTER, PULL_BACK, READ_OUT, every_operation};
 use jax_ext_ir::{Cell, Direction, Type, Variation};
 
 use super::choice::choose_tiling;
@@ -17,6 +17,7 @@ pub fn covering_programs() -> Vec<Program> {
         (CLAMPED, Direction::Forward),
         (FILTER, Direction::Forward),
         (PULL_BACK, Direction::Backward),
+        (READ_OUT, Direction::Forward),
     ];
     let mut programs = Vec::new();
     for (sample, (text, direction)) in samples.into_iter().enumerate() {
