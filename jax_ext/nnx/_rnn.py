@@ -112,7 +112,7 @@ class RNN(RecurrentLayer):
             results = cell(carry, x.reshape(step_shape))
             if changed := [n for n, x in _values(cell, fixed).items() if x is not before.get(n)]:
                 raise ValueError(
-                    f"a step must not change the cell's variables, but it changes cell{changed[0]}. "
+                    f"a step must leave the cell's variables alone, but changes cell{changed[0]}. "
                     "Draw from a stream in broadcast_rngs, or apply dropout outside the RNN"
                 )
             return results
