@@ -31,8 +31,6 @@ class Call:
     """The static half of a call."""
 
     traced: Step
-    state_dtypes: tuple[np.dtype, ...]
-    output_dtypes: tuple[np.dtype, ...]
     tree: PyTreeDef
     """Of `(carry, ys)`."""
     batch: Shape | None
@@ -52,7 +50,7 @@ class Call:
         return None if self.batch is None else Var(ShapedArray(self.batch, np.dtype(np.uint8)))
 
     def step(self) -> Step:
-        return widening.widened(self.traced, self.state_dtypes, self.output_dtypes)
+        return widening.widened(self.traced)
 
 
 class Operands(NamedTuple):
@@ -96,17 +94,12 @@ def checked(
 
     # Under `shard_map`, the options will make the inputs vary as they do.
     xs = varying_over(varying_axes(sequences), xs)
-    jaxpr, results = _traced(f, init, xs, time_axis, varying_axes((xs, initial_carry)))
+    graph, params, results = _traced(f, init, xs, time_axis, varying_axes((xs, initial_carry)))
     if batch is not None:
         _check_rows("init", init, batch)
         _check_rows("the step's output", results[1], batch)
-    states, outputs = map(jax.tree.leaves, results)
-    if jaxpr not in _graphs:
-        _graphs[jaxpr] = Graph.of(jaxpr, takes_constants=True)
     call = Call(
-        traced=Step(_graphs[jaxpr], len(jaxpr.consts), len(states)),
-        state_dtypes=tuple(each.dtype for each in states),
-        output_dtypes=tuple(each.dtype for each in outputs),
+        traced=Step(graph, len(params), len(jax.tree.leaves(init))),
         tree=jax.tree.structure(results),
         batch=batch,
         time_major=time_major,
@@ -117,7 +110,7 @@ def checked(
     )
     carries = None if initial_carry is None else _carries(initial_carry, results[0])
     inits, inputs = map(jax.tree.leaves, (init, xs))
-    return call, Operands(jaxpr.consts, inits, carries, inputs, sequences)
+    return call, Operands(params, inits, carries, inputs, sequences)
 
 
 def _named(name: str, tree: Any) -> list[tuple[str, Any]]:
@@ -160,8 +153,8 @@ def _length(xs: Any, length: int | None, time_axis: int) -> int:
 
 def _traced(
     f: Callable[[Any, Any], Any], init: Any, xs: Any, time_axis: int, varying: frozenset[Any]
-) -> tuple[Any, tuple[Any, ...]]:
-    """The step's jaxpr, and the types of its results."""
+) -> tuple[Graph, Sequence[Array], tuple[Any, ...]]:
+    """The step's graph, the arrays that it closes over, and the types of its results."""
     x = jax.tree.map(lambda a: mapped_aval(a.shape[time_axis], time_axis, jax.typeof(a)), xs)
     states, tree = jax.tree.flatten(jax.tree.map(jax.typeof, init))
 
@@ -183,12 +176,17 @@ def _traced(
                 f"{old.dtype}{list(old.shape)} and comes back as {new.dtype}{list(new.shape)}"
             )
 
-    if any(state.dtype in widening.NARROW_DTYPES for state in states):
-        # Beside a 16-bit state, JAX would round the 0.999 in `0.999 * h` to 1. A step that insists
-        # on equal dtypes, as `lax.mul` does, asks for that, and keeps its first trace.
-        with contextlib.suppress(TypeError), jax.numpy_dtype_promotion("standard"):
-            jaxpr, _ = trace(x.update(dtype=widening.carried_as(x.dtype)) for x in states)
-    return jaxpr, tuple(results)
+    if jaxpr not in _graphs:
+        graph = Graph.of(jaxpr, takes_constants=True)
+        if narrow := widening.NARROW_DTYPES.intersection(state.dtype for state in states):
+            # A step that insists on equal dtypes, as `lax.mul` does, has no trace in float32.
+            with contextlib.suppress(TypeError), jax.numpy_dtype_promotion("standard"):
+                wide, _ = trace(x.update(dtype=widening.carried_as(x.dtype)) for x in states)
+                for dtype in narrow:
+                    twin = Graph.of(wide, takes_constants=True)
+                    graph = widening.with_exact_numbers(graph, twin, dtype)
+        _graphs[jaxpr] = graph
+    return _graphs[jaxpr], jaxpr.consts, tuple(results)
 
 
 def _settled(state: ShapedArray, result: ShapedArray, varying: frozenset[Any]) -> ShapedArray:
@@ -197,10 +195,15 @@ def _settled(state: ShapedArray, result: ShapedArray, varying: frozenset[Any]) -
         state = state.update(sharding=result.sharding)
     if state.weak_type and state.dtype != result.dtype:
         with jax.numpy_dtype_promotion("standard"):
-            state = state.update(dtype=jnp.result_type(state, result.dtype), weak_type=False)
+            joined = jax.eval_shape(jnp.add, *(_scalar_like(each) for each in (state, result)))
+        state = state.update(dtype=joined.dtype, weak_type=joined.weak_type)
     if varying:
         state = state.update(manual_axis_type=state.manual_axis_type.update(varying=varying))
     return state
+
+
+def _scalar_like(aval: ShapedArray) -> ShapedArray:
+    return ShapedArray((), aval.dtype, weak_type=aval.weak_type)
 
 
 def _check_tree(name: str, tree: Any, init: Any) -> None:

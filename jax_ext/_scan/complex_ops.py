@@ -56,9 +56,10 @@ class Complex:
             return Complex(self.re / other, self.im / other)
         if other.im.is_zero:
             return self / other.re
-        # Scaled first, so that no square overflows.
-        scale = apply("max", abs(other.re), abs(other.im))
-        unit = other / scale
+        # Scaled first, so that no square overflows. Any direction will do for an infinite one.
+        is_infinite = other.is_infinite()
+        scale = select(is_infinite, math.inf, apply("max", abs(other.re), abs(other.im)))
+        unit = Complex(*(select(is_infinite, 1, part / scale) for part in (other.re, other.im)))
         return self * (unit.conjugate() / (unit.re * unit.re + unit.im * unit.im)) / scale
 
     def __rtruediv__(self, other: float) -> "Complex":
@@ -68,8 +69,10 @@ class Complex:
         re, im = abs(self.re), abs(self.im)
         large, small = apply("max", re, im), apply("min", re, im)
         ratio = select(large.equals(small), 1, small / large)
-        is_infinite = re.equals(math.inf) | im.equals(math.inf)
-        return select(is_infinite, math.inf, large * apply("sqrt", 1 + ratio * ratio))
+        return select(self.is_infinite(), math.inf, large * apply("sqrt", 1 + ratio * ratio))
+
+    def is_infinite(self) -> Value:
+        return abs(self.re).equals(math.inf) | abs(self.im).equals(math.inf)
 
     def conjugate(self) -> "Complex":
         return Complex(self.re, -self.im)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from jax_ext._scan.graph import Environment, Equation, Var
 from jax_ext._scan.layout import Layout
 from jax_ext._scan.padding import Padding
 from jax_ext._scan.passes import CellPass
+from jax_ext._scan.reference import time_first
 from jax_ext._scan.spec import names_of
 from jax_ext._scan.stages import Stages
 from jax_ext._sequence.steps import StepFlag
@@ -124,8 +126,14 @@ class _AllSteps:
 
     def run(self, equations: Sequence[Equation], values: Environment) -> dict[Var, Array]:
         """The results of some equations. XLA drops those that nothing reads."""
-        if not equations:
-            return {}
+        results: dict[Var, Array] = {}
+        for at_once, group in itertools.groupby(equations, lambda each: each.survives_vmap):
+            results |= self._mapped(list(group), Environment(values | results), at_once)
+        return results
+
+    def _mapped(
+        self, equations: Sequence[Equation], values: Environment, at_once: bool
+    ) -> dict[Var, Array]:
         per_step = self.stages.per_step
         results = [var for equation in equations for var in equation.outputs]
         read = dict.fromkeys(var for each in equations for var in each.inputs if var in values)
@@ -144,9 +152,18 @@ class _AllSteps:
                 own.update(zip(equation.outputs, equation.bind(*given), strict=True))
             return own.of(results)
 
-        axes = (0, [*map(self.time_axis, mapped)]), [*map(self.time_axis, results)]
-        arrays = jax.vmap(one_step, *axes)(self._ticks(), values.of(mapped))
+        in_axes, out_axes = [*map(self.time_axis, mapped)], [*map(self.time_axis, results)]
+        if at_once:
+            arrays = jax.vmap(one_step, (0, in_axes), out_axes)(self._ticks(), values.of(mapped))
+        else:
+            steps = time_first(self._ticks(), 0), [*map(time_first, values.of(mapped), in_axes)]
+            stacked = jax.lax.map(lambda own: one_step(*own), steps)
+            arrays = [*map(self._with_time_in_place, results, stacked)]
         return dict(zip(results, arrays, strict=True))
+
+    def _with_time_in_place(self, var: Var, stacked: Array) -> Array:
+        array = jnp.moveaxis(stacked, 0, self.time_axis(var))
+        return array if self.time_partition is None else jax.reshard(array, self.partitions(var))
 
     def in_kernel(
         self, cell: Cell, values: Environment, rows: Rows

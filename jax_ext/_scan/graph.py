@@ -1,7 +1,7 @@
 """A jaxpr in a form that can be cut up and put together again. Only this file reads jaxprs."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import jax
@@ -17,6 +17,8 @@ CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 """The primitives that only call a jaxpr, and the parameter that holds it."""
 RULES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """The same for those that also have a derivative of their own."""
+_BACKWARD_RULES = ("custom_vjp_call", "call_hi_primitive")
+_RBG_KEYS = {"key<rbg>", "key<urbg>"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,7 +88,12 @@ class Equation:
     @property
     def has_backward_rule(self) -> bool:
         """Whether it is or holds a `custom_vjp`, whose pull-back need not be linear."""
-        return _has_backward_rule(self.origin)
+        return any(each.primitive.name in _BACKWARD_RULES for each in _within(self.origin))
+
+    @property
+    def survives_vmap(self) -> bool:
+        """`vmap` changes the draws of some keys, and foreign code needs a method for it."""
+        return all(map(_survives_vmap, _within(self.origin)))
 
     def bind(self, *operands: Any, **changed_params: Any) -> Sequence[Array]:
         primitive, info = self.origin.primitive, self.origin.source_info
@@ -114,10 +121,19 @@ class Equation:
         return Graph(operands, [self.between(inputs, self.outputs)], self.outputs)
 
 
-def _has_backward_rule(equation: core.JaxprEqn) -> bool:
-    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each in jaxpr.eqns)
-    is_rule = equation.primitive.name in ("custom_vjp_call", "call_hi_primitive")
-    return is_rule or any(map(_has_backward_rule, inner))
+def _within(equation: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
+    """It, and all that it holds."""
+    yield equation
+    for jaxpr in core.jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            yield from _within(inner)
+
+
+def _survives_vmap(equation: core.JaxprEqn) -> bool:
+    dtypes = (str(getattr(atom.aval, "dtype", None)) for atom in equation.invars)
+    if equation.primitive.name == "rng_bit_generator" or not _RBG_KEYS.isdisjoint(dtypes):
+        return False
+    return equation.params.get("vmap_method", "needs none") is not None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -49,8 +49,11 @@ def check_primitives(equations: Iterable[Equation], *, pulls_back: bool = False)
         if other := next((var for var in variables if not has_kernel_dtype(var)), None):
             raise RefusalError(f"works on {other.dtype}, which a kernel cannot hold", equation)
         if equation.body is not None:
-            check_primitives(equation.body.equations, pulls_back=pulls_back)
+            inner = (each.called_by(equation) for each in equation.body.equations)
+            check_primitives(inner, pulls_back=pulls_back)
             continue
+        if equation.name in ("scan", "while"):
+            raise RefusalError("is an inner loop. Write a short one as a Python `for`", equation)
         chooses = equation.name == "argmax" and equation.inputs[0].dtype == BOOL
         if not (is_element_wise(equation) or chooses or (pulls_back and equation.name in _SUMS)):
             raise RefusalError(NOT_ELEMENT_WISE, equation)

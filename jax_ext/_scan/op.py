@@ -1,11 +1,12 @@
 """From the checked arguments of `scan` to its results."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core.primitives import convert_element_type_p
 
 from jax_ext._scan import fused, reference, stages
 from jax_ext._scan.call import Call, Operands
@@ -32,20 +33,29 @@ def run(call: Call, operands: Operands) -> list[Array]:
         finals, outputs = _in_plain_jax(call, step, operands, rows)
     else:
         finals, outputs = fused.run(call, split, operands.params, operands.inputs, rows)
-    return [
-        *(x.astype(dtype) for x, dtype in zip(finals, call.state_dtypes, strict=True)),
-        *outputs,
-    ]
+    types = call.traced.graph.outputs
+    return [_typed(array, var) for array, var in zip([*finals, *outputs], types, strict=True)]
+
+
+def _typed(array: Array, like: Var) -> Array:
+    """`astype` would make a weak type strong, and so promote whatever the result meets."""
+    weak_type = like.aval.weak_type
+    if (array.dtype, jax.typeof(array).weak_type) == (like.dtype, weak_type):
+        return array
+    return convert_element_type_p.bind(
+        array, new_dtype=like.dtype, weak_type=weak_type, sharding=None
+    )
 
 
 def _rows(call: Call, step: Step, operands: Operands) -> Rows:
-    def carried(array: Array, state: Var) -> Array:
-        return typed_as(state.aval, array)
+    def carried(arrays: Iterable[Array]) -> list[Array]:
+        return [typed_as(var.aval, x) for var, x in zip(step.states, arrays, strict=True)]
 
-    inits = starts = list(map(carried, operands.inits, step.states))
+    # A Python number is rounded to its state's dtype, as it is where the step compares with it.
+    inits = starts = carried(map(_typed, operands.inits, call.traced.states))
     sequences = operands.sequences
     if operands.initial_carries is not None:
-        starts = list(map(carried, operands.initial_carries, step.states))
+        starts = carried(operands.initial_carries)
         if sequences is not None and (resets := sequences.reset_carry) is not None:
             specs = [partitions(start) for start in starts]
             starts = sharded_as(specs, _reset, resets, inits, starts)
@@ -69,13 +79,7 @@ def _in_plain_jax(
     call: Call, step: Step, operands: Operands, rows: Rows
 ) -> tuple[Sequence[Array], Sequence[Array]]:
     axis, padding = call.time_axis, rows.padding(call)
-
-    def time_first(array: Array) -> Array:
-        """`lax.scan` needs it whole on each device."""
-        moved = jnp.moveaxis(array, axis, 0)
-        spec = partitions(moved)
-        return moved if spec[0] is None else jax.reshard(moved, jax.P(None, *spec[1:]))
-
+    time_first = functools.partial(reference.time_first, axis=axis)
     inputs = operands.inputs if padding is None else map(padding.replayed, operands.inputs)
     loop = reference.run(
         step,

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_ext._scan.graph import Step
 from jax_ext._scan.padding import Padding, where
 from jax_ext._sequence.steps import StepFlag
+from jax_ext._sharding.operands import partitions
 
 
 class Loop(NamedTuple):
@@ -16,6 +19,13 @@ class Loop(NamedTuple):
     """Those of padded steps are not yet 0."""
     states: Sequence[Array]
     """As each step was handed them."""
+
+
+def time_first(array: Array, axis: int) -> Array:
+    """`lax.scan` also needs that axis whole on each device."""
+    moved = jnp.moveaxis(array, axis, 0)
+    spec = partitions(moved)
+    return moved if spec[0] is None else jax.reshard(moved, jax.P(None, *spec[1:]))
 
 
 def run(

@@ -2,7 +2,7 @@
 
 from jax_ext._scan.graph import Equation
 
-NOT_ELEMENT_WISE = "is not element-wise, and lies on the way from one state to the next"
+NOT_ELEMENT_WISE = "is no element-wise operation of the kernels, yet leads to the next state"
 
 
 class RefusalError(ValueError):

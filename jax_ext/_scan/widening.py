@@ -1,7 +1,12 @@
-"""Rewrites a step so that all that follows from a 16-bit state is computed in float32."""
+"""Rewrites a step so that all that follows from a 16-bit state is computed in float32.
 
+It stays the program that `lax.scan` would run, with the same sentinels, limits and random draws.
+Only factors lose their rounding, since JAX makes 1 of the 0.999 in `0.999 * h`.
+"""
+
+import collections
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,26 +17,51 @@ from jax import Array
 from jax_ext._scan.expression import F32
 from jax_ext._scan.graph import CALLS, Environment, Equation, Graph, Step, Var, inexact_indices
 from jax_ext._scan.lowering import is_element_wise
+from jax_ext._scan.moves import IDENTITIES
 
 NARROW_DTYPES = frozenset(map(np.dtype, (jnp.bfloat16, jnp.float16)))
 _READ_BITS = ("bitcast_convert_type", "nextafter")
+_SCALINGS = ("mul", "div", "pow")
 
 
 def carried_as(dtype: np.dtype) -> np.dtype:
     return F32 if dtype in NARROW_DTYPES else dtype
 
 
-def widened(
-    step: Step, state_dtypes: Sequence[np.dtype], output_dtypes: Sequence[np.dtype]
-) -> Step:
-    """The step may take and give its states in either width. The new one has them in float32."""
-    widener = _Widener(NARROW_DTYPES.intersection(state_dtypes))
-    if not widener.dtypes:
+def with_exact_numbers(graph: Graph, wide_trace: Graph, dtype: np.dtype) -> Graph:
+    """Gives literals of that dtype the values that they have when the step is traced in float32."""
+
+    def numbers(equation: Equation) -> Iterator[tuple[int, Hashable]]:
+        """Each with what marks it in both traces. Those that are marked alike come in one order."""
+        for at, var in enumerate(equation.inputs):
+            if var.is_number and var.dtype in (F32, dtype):
+                with np.errstate(over="ignore"):
+                    rounded = float(np.asarray(var.literal).astype(dtype))
+                yield at, (equation.source, equation.name, at, rounded)
+
+    exact = collections.defaultdict(list)
+    for equation in reversed(wide_trace.inlined(CALLS).equations):
+        for at, mark in numbers(equation):
+            exact[mark].append(equation.inputs[at].literal)
+
+    def restored(equation: Equation) -> Equation:
+        inputs = list(equation.inputs)
+        for at, mark in numbers(equation):
+            value = exact[mark].pop() if exact[mark] else inputs[at].literal
+            inputs[at] = Var(inputs[at].aval, value) if inputs[at].dtype == dtype else inputs[at]
+        return equation.between(inputs, equation.outputs)
+
+    graph = graph.inlined(CALLS)
+    return dataclasses.replace(graph, equations=list(map(restored, graph.equations)))
+
+
+def widened(step: Step) -> Step:
+    """The new step takes and gives its 16-bit states in float32."""
+    roots = [var for var in step.states if var.dtype in NARROW_DTYPES]
+    if not roots:
         return step
-    roots = [
-        x for x, dtype in zip(step.states, state_dtypes, strict=True) if dtype in widener.dtypes
-    ]
-    dtypes = [*map(carried_as, state_dtypes), *output_dtypes]
+    widener = _Widener({var.dtype for var in roots})
+    dtypes = [*(carried_as(x.dtype) for x in step.states), *(x.dtype for x in step.outputs)]
 
     def wide_step(*operands: Array) -> list[Array]:
         results = widener.run(step.graph, operands, roots)
@@ -56,14 +86,31 @@ class _Widener:
         graph = graph.inlined(CALLS)
         follows = graph.dependents(roots)
         environment = Environment(zip(graph.inputs, operands, strict=True))
+
+        def rounded(var: Var) -> Any:
+            is_narrow = var.dtype in self.dtypes and var not in follows
+            return _cast(environment[var], var.dtype) if is_narrow else environment[var]
+
         for equation in graph.equations:
             values = environment.of(equation.inputs)
-            if follows.isdisjoint(equation.inputs):
+            if not follows.isdisjoint(equation.inputs):
+                operands = (
+                    values if equation.name in _SCALINGS else [*map(rounded, equation.inputs)]
+                )
+                results = self._bind(equation, operands)
+            elif self._rounds_a_weak_value(equation):
+                results = equation.bind(*values, new_dtype=F32)
+            elif equation.name in (*IDENTITIES, "broadcast_in_dim"):
                 results = equation.bind(*values)
             else:
-                results = self._bind(equation, values)
+                results = equation.bind(*map(rounded, equation.inputs))
             environment.update(zip(equation.outputs, results, strict=True))
-        return environment.of(graph.outputs)
+        return list(map(rounded, graph.outputs))
+
+    def _rounds_a_weak_value(self, equation: Equation) -> bool:
+        is_cast = equation.name == "convert_element_type"
+        is_narrowing = is_cast and equation.outputs[0].dtype in self.dtypes
+        return is_narrowing and equation.inputs[0].aval.weak_type
 
     def _bind(self, equation: Equation, values: Sequence[Any]) -> Sequence[Array]:
         if equation.body is not None:

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jax_ext
-from scans import assert_same, bound, check, normal
+from scans import assert_same, bound, check, masked_scan, normal
 from subjects import our_calls
 
 T, B, D = 21, 3, 4
@@ -211,21 +211,44 @@ def test_empty_arrays(shape, implementation):
     check(lambda w, h, x: (w * h + x, h), *operands, implementation=implementation)
 
 
-def test_noise_from_a_key_for_each_step():
-    def step(h, key):
-        h = 0.5 * h + jax.random.normal(key, h.shape)
-        return h, h
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg", "unsafe_rbg"])
+def test_noise_from_a_key_for_each_step(kind):
+    def step(w, h, key):
+        before, after = jax.random.split(key)
+        h = 0.5 * h + jnp.sin(w * jax.random.normal(before, h.shape))
+        return h, jax.random.permutation(after, h)
 
-    keys = jax.random.split(jax.random.key(0), T)
-    assert_same(jax_ext.scan(step, H, keys), lax.scan(step, H, keys))
+    check(step, W, H, jax.random.split(jax.random.key(0, impl=kind), T))
 
 
-@pytest.mark.parametrize("init", [0, 0.0, False])
-def test_a_python_scalar_takes_the_steps_dtype(init, standard_promotion):
+@pytest.mark.parametrize("time_major", [True, False])
+def test_a_callback_sees_one_step_at_a_time(time_major):
     def step(h, x):
-        return (h | (x > 1), x) if init is False else (0.5 * h + x, h)
+        return h + jax.pure_callback(lambda x: np.cumsum(x, 1), x, x), h
 
-    assert_same(jax_ext.scan(step, init, X[:, 0, 0]), lax.scan(step, init, X[:, 0, 0]))
+    xs = X if time_major else X.swapaxes(0, 1)
+    actual = jax_ext.scan(step, H, xs, time_major=time_major)
+    assert_same(actual, masked_scan(step, H, xs, time_major=time_major))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", None])
+@pytest.mark.parametrize("init", [0, 0.0])
+def test_a_python_scalar_takes_the_steps_type(init, dtype, implementation, standard_promotion):
+    def step(h, x):
+        return (h + (1 if x is None else x),) * 2
+
+    xs = dtype and jnp.arange(4).astype(dtype)
+    actual = jax_ext.scan(step, init, xs, 4, implementation=implementation)
+    expected = lax.scan(step, init, xs, 4)
+    assert_same(actual, expected)
+    assert [x.weak_type for x in actual] == [x.weak_type for x in expected]
+
+
+def test_a_python_bool_as_the_state():
+    def step(h, x):
+        return h | (x > 1), h
+
+    assert_same(jax_ext.scan(step, False, X[:, 0, 0]), lax.scan(step, False, X[:, 0, 0]))
 
 
 def test_new_values_of_closed_over_arrays_give_the_same_program():

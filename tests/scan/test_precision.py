@@ -1,5 +1,7 @@
 """A 16-bit state is computed and carried in float32, by every implementation."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,15 +48,64 @@ def test_small_steps_are_not_lost(name, dtype, implementation, standard_promotio
     assert_same((final[0], ys[:, 0], gradient[::-1, 0]), (counts[-1], counts, counts), 0)
 
 
-def test_a_python_number_is_not_rounded_to_the_state(dtype, implementation):
-    final, _ = jax_ext.scan(
-        lambda h, _: (0.9999 * h, None),
-        jnp.ones(2, dtype),
-        length=9000,
-        implementation=implementation,
-    )
-    assert final.dtype == dtype
-    assert float(final[0]) == pytest.approx(0.9999**9000, 4e-3)
+DECAYS = {
+    "a number": lambda h, _: 0.9999 * h,
+    "a divisor": lambda h, _: h / (1 / 0.9999),
+    "beside another that rounds alike": lambda h, _: functools.reduce(jnp.multiply, [h, 1, 0.9999]),
+    "in a nested jit": lambda h, _: jax.jit(lambda h: h * 0.9999)(h),
+    "a weak array": lambda h, done: jnp.where(done, 0, 0.9999) * h,
+}
+
+
+@pytest.mark.parametrize("name", DECAYS)
+def test_a_factor_is_not_rounded_to_the_state(name, dtype, implementation, standard_promotion):
+    def run(init, done):
+        def step(h, done):
+            return DECAYS[name](h, done), None
+
+        return jax_ext.scan(step, init, done, implementation=implementation)[0]
+
+    operands = jnp.ones((1, 2), dtype), jnp.zeros((9000, 2), bool)
+    mesh = jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Auto,))
+    on_shards = jax.shard_map(run, mesh=mesh, in_specs=jax.P(None, "x"), out_specs=jax.P(None, "x"))
+    for final in (run(*operands), jax.jit(on_shards)(*operands)):
+        assert final.dtype == dtype
+        assert float(final[0, 0]) == pytest.approx(0.9999**9000, 4e-3)
+
+
+def test_leaves_of_two_widths_keep_their_own_factors(dtype, implementation):
+    @jax.jit
+    def run(scale):
+        def step(state, _):
+            return [h * decay for h, decay in zip(state, (0.99999, 0.9999), strict=True)], scale
+
+        init = [jnp.ones(()), jnp.ones((), dtype)]
+        return jax_ext.scan(step, init, length=9000, implementation=implementation)[0]
+
+    assert [*map(float, run(1.0))] == pytest.approx([0.99999**9000, 0.9999**9000], 4e-3)
+
+
+SEES_THE_DTYPE = {
+    "a sentinel": (-999.9, lambda h, x, _: jnp.where(h == -999.9, x, 0.5 * h + x)),
+    "a sentinel's distance": (-999.9, lambda h, x, _: jnp.where(abs(h + 999.9) < 0.01, x, h + x)),
+    "a sentinel set again": (1, lambda h, x, _: jnp.where(h <= -999.9, x, -999.9)),
+    "the largest number": (1, lambda h, x, _: jnp.minimum(h / (x - x), jnp.finfo(h.dtype).max)),
+    "nan_to_num": (1, lambda h, x, _: jnp.nan_to_num(h / (x - x))),
+    "noise": (0, lambda h, _, key: h + abs(jax.random.normal(key, h.shape, h.dtype))),
+}
+
+
+@pytest.mark.parametrize("name", SEES_THE_DTYPE)
+def test_the_step_sees_the_dtype_that_lax_scan_shows(name, dtype, implementation):
+    start, advance = SEES_THE_DTYPE[name]
+
+    def step(h, own):
+        return (advance(h, *own),) * 2
+
+    xs = jnp.array([1, 2, 3], dtype), jax.random.split(jax.random.key(0), 3)
+    for init in (jnp.array(start, dtype), *[start] * ("sentinel" in name)):
+        actual = jax_ext.scan(step, init, xs, implementation=implementation)
+        assert_same(actual, lax.scan(step, init, xs), 2 * float(jnp.finfo(dtype).eps))
 
 
 def test_a_float32_initial_carry_is_not_rounded(dtype, implementation):

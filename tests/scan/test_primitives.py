@@ -194,9 +194,18 @@ def test_complex_values_at_zero_on_the_cuts_and_far_out():
     functions = {name: COMPLEX[name] for name in names} | {"self": lambda z, _: z**z.real**0}
     values = np.array([0, -4, complex(-4, -0.0), 0.5j, 80, -300 + 1j, -3e30 + 4e30j], "complex64")
     actual = jax.jit(in_kernel(functions))(values, values)
-    expected = {name: getattr(np, name)(values) for name in [*names[:-3], "angle"]}
+    with np.errstate(divide="ignore"):
+        expected = {name: getattr(np, name)(values) for name in [*names[:-3], "angle"]}
     expected |= {"asinh": np.arcsinh(values), "power 0": np.ones_like(values), "self": values}
     assert_agree(actual, expected, ulps=128, floor=1)
+
+
+def test_a_complex_number_over_an_infinite_one_is_zero():
+    functions = {"div": lambda z, w: z / w, "sigmoid": lambda z, _: jax.nn.sigmoid(z)}
+    infinite = [complex(np.inf, 0), complex(-np.inf, np.inf), complex(np.nan, np.inf)]
+    operands = np.full(3, -100 + 1j, "complex64"), np.array(infinite, "complex64")
+    for result in jax.jit(in_kernel(functions))(*operands).values():
+        np.testing.assert_array_equal(result, 0)
 
 
 @pytest.mark.parametrize("functions", groups(differentiable(COMPLEX, "complex64"), 4), ids=label)

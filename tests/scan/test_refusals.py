@@ -21,6 +21,8 @@ BREAKERS = {
     "gather": lambda h, x: (h[:, np.arange(32) // 2], h),
     "cond": lambda h, x: (lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, h), h),
     "lgamma": lambda h, x: (lax.lgamma(h), h),
+    "bessel_i0e": lambda h, x: (jnp.i0(0.1 * h), h),
+    "scan": lambda h, x: (lax.fori_loop(0, 3, lambda _, h: 0.5 * h + x, h), h),
     "debug_": lambda h, x: (h + x, jax.debug.callback(lambda _: None, x)),
 }
 

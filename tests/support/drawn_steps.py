@@ -106,6 +106,9 @@ class DrawnStep:
             0.9 * fitting(at, self.shape(kind))
             for at, kind in zip(self.next_states, self.state_kinds, strict=True)
         ]
+        if self.packing != "tuple" and self.state_kinds.count("whole") < len(self.state_kinds):
+            # A packed leaf broadcasts with the others only once the step has cut it.
+            after[0] += 0.05 * values[0]
         after[0] = clipped(after[0]) if self.clips else after[0]
         ways = {
             "plain": lambda y: y,
