@@ -87,7 +87,9 @@ def check(step, *operands, oracle=lax.scan, tolerance=2e-5, implementation="kern
     """The same results and gradients from `jax_ext.scan` as from the oracle."""
     ours = scanned(jax_ext.scan, step, implementation=implementation, **static)
     actual = jax.jit(with_gradients(ours))(*operands)
-    expected = jax.jit(with_gradients(scanned(oracle, step, **static)))(*operands)
+    # On a GPU, `lax.scan` reads memory that it has not yet written, which initcheck reports.
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.jit(with_gradients(scanned(oracle, step, **static)))(*operands)
     assert_same(actual, expected, tolerance)
     return actual
 
