@@ -157,7 +157,8 @@ def _in_plain_jax(spec: Pass, operands: Arrays) -> Arrays:
     return spec.in_plain_jax(operands)
 
 
-def _without_dead_results(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_dead_results(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # JAX 0.12 puts the liveness of references before it.
     if not any(is_used):
         return [False] * len(equation.invars), None
     spec = equation.params["spec"]
