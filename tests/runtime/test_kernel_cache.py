@@ -36,7 +36,7 @@ def test_an_entry_is_private_and_is_not_compiled_again(folder):
     written = entry.stat()
     assert [stat.S_IMODE(each.st_mode) for each in (folder.stat(), written)] == [0o700, 0o600]
     assert fetch_in_a_new_process() == compiled
-    assert entry.stat().st_mtime_ns == written.st_mtime_ns
+    assert entry.stat().st_ino == written.st_ino
 
 
 def test_a_damaged_entry_is_compiled_again(folder):
@@ -62,9 +62,9 @@ def test_racing_processes_leave_one_sound_entry(folder):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = set(pool.map(fetch_in_a_new_process, [""] * 4))
     (entry,) = folder.iterdir()
-    written = entry.stat().st_mtime_ns
+    written = entry.stat().st_ino
     assert results == {fetch()}
-    assert entry.stat().st_mtime_ns == written
+    assert entry.stat().st_ino == written
 
 
 def test_the_key_has_the_options_the_architecture_the_compiler_and_the_source(folder, tmp_path):

@@ -20,5 +20,4 @@ if __name__ == "__main__":
     version = Path(sys.argv[1]).resolve()
     version.mkdir()
     record_exports(version / "exports.npz")
-    if version.name == "v1":  # No layer's state has changed since.
-        record_layers(version)
+    record_layers(version)

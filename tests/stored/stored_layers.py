@@ -6,8 +6,9 @@ import orbax.checkpoint as ocp
 from flax import nnx
 
 from jax_ext import nnx as layers
+from leaky_cell import LeakyCell
 
-LAYERS = {
+_FIRST = {
     "IndRNNRecurrence": lambda rngs: layers.IndRNNRecurrence(4, zoneout=0.3, rngs=rngs),
     "IndRNN": lambda rngs: layers.IndRNN(4, 3, activation="tanh", zoneout=0.3, rngs=rngs),
     "QRNNLayer": lambda rngs: layers.QRNNLayer(4, 3, window=3, zoneout=0.3, rngs=rngs),
@@ -25,6 +26,11 @@ LAYERS = {
         layers.IndRNN(4, 3, rngs=rngs), layers.MinGRU(4, 2, rngs=rngs)
     ),
 }
+LAYERS = {
+    "v1": _FIRST,
+    "v2": {"RNN": lambda rngs: layers.RNN(LeakyCell(4, 3, rngs), rngs=rngs)},
+}
+"""By the format version that brought them."""
 
 
 def layer_outputs(layer, x):
@@ -37,7 +43,7 @@ def layer_outputs(layer, x):
 def record_layers(folder):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2, 6, 4)).astype(np.float32)
-    trained = {name: build(nnx.Rngs(0)) for name, build in LAYERS.items()}
+    trained = {name: build(nnx.Rngs(0)) for name, build in LAYERS[folder.name].items()}
     for layer in trained.values():
         for _, parameter in nnx.to_flat_state(nnx.state(layer, nnx.Param)):
             parameter[...] += np.float32(rng.normal(0, 0.2, parameter.shape))
