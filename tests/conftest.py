@@ -19,7 +19,7 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
-QUICK_CASES = 4
+QUICK_CASES = 3
 
 
 def pytest_addoption(parser):
@@ -28,6 +28,11 @@ def pytest_addoption(parser):
         choices=["quick", "rest", "all"],
         default="all",
         help=f"quick is {QUICK_CASES} cases of each test that is not slow, and rest is the others",
+    )
+    parser.addoption(
+        "--cases",
+        type=int,
+        help="at most this many of the part's cases of each test. Each JAX series picks its own",
     )
     parser.addoption(
         "--exhaustive",
@@ -69,23 +74,26 @@ def pytest_collection_modifyitems(config, items):
     tests = collections.defaultdict(list)
     for item in items:
         tests[item.function].append(item)
-    kept = {case for cases in tests.values() for case in cases_to_run(cases, config.option.part)}
+    kept = {case for cases in tests.values() for case in cases_to_run(cases, config.option)}
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 
 
-def cases_to_run(cases, part):
+def cases_to_run(cases, options):
     def picked(cases, pick, *arguments):
         parameters = [case.callspec.params if hasattr(case, "callspec") else {} for case in cases]
         return [cases[index] for index in sorted(pick(parameters, *arguments))]
 
     if cases[0].get_closest_marker("pairwise"):
         cases = picked(cases, pairwise.covering)
-    if part == "all":
+    name = cases[0].originalname
+    if options.part != "all":
+        fast = [case for case in cases if not case.get_closest_marker("slow")]
+        quick = picked(fast, pairwise.varied, QUICK_CASES, name)
+        cases = [case for case in cases if (case in quick) == (options.part == "quick")]
+    if options.cases is None:
         return cases
-    fast = [case for case in cases if not case.get_closest_marker("slow")]
-    quick = picked(fast, pairwise.varied, QUICK_CASES, cases[0].originalname)
-    return quick if part == "quick" else set(cases) - set(quick)
+    return picked(cases, pairwise.varied, options.cases, f"{name} {jax.__version_info__[:2]}")
 
 
 def pytest_runtest_setup(item):
