@@ -182,8 +182,8 @@ def _traced(
             # A step that insists on equal dtypes, as `lax.mul` does, has no trace in float32.
             with contextlib.suppress(TypeError), jax.numpy_dtype_promotion("standard"):
                 wide, _ = trace(x.update(dtype=widening.carried_as(x.dtype)) for x in states)
+                twin = Graph.of(wide, takes_constants=True)
                 for dtype in narrow:
-                    twin = Graph.of(wide, takes_constants=True)
                     graph = widening.with_exact_numbers(graph, twin, dtype)
         _graphs[jaxpr] = graph
     return _graphs[jaxpr], jaxpr.consts, tuple(results)

@@ -22,7 +22,6 @@ from jax_ext._scan.passes import CellPass
 from jax_ext._scan.reference import time_first
 from jax_ext._scan.spec import names_of
 from jax_ext._scan.stages import Stages
-from jax_ext._sequence.steps import StepFlag
 from jax_ext._sharding.operands import partitions, sharded_as
 
 
@@ -38,7 +37,7 @@ class Rows(NamedTuple):
     def padding(self, call: Call) -> Padding | None:
         if self.flags is None:
             return None
-        return Padding(~StepFlag.PADDING.marks(self.flags), call.time_axis, call.reverse)
+        return Padding.of(self.flags, call.time_axis, call.reverse)
 
 
 def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) -> CellPass:
@@ -201,8 +200,7 @@ class _AllSteps:
         spec = forward_pass(self.call, cell, layout, has_inits=rows.inits is not None)
         results = derivative.run(spec, operands)
         if layout and self.stages.after:
-            valid = ~StepFlag.PADDING.marks(operands["flags"])
-            padding = Padding(valid, domain.time_axis, self.call.reverse)
+            padding = Padding.of(operands["flags"], domain.time_axis, self.call.reverse)
             results |= {x.name: padding.replayed(results[x.name]) for x in cell.forward.outputs}
         return (
             [port.unpack("final_carry", results) for port in cell.states],

@@ -5,12 +5,13 @@ product would give a parameter a NaN. So a padded step repeats a valid one, whic
 """
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ext._sequence.steps import first_valid_turn, turns_along
+from jax_ext._sequence.steps import StepFlag, first_valid_turn, turns_along
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Padding:
     """It has the leading axes of the arrays that the methods take."""
     time_axis: int
     reverse: bool
+
+    @classmethod
+    def of(cls, flags: Array, time_axis: int, reverse: bool) -> Self:
+        return cls(~StepFlag.PADDING.marks(flags), time_axis, reverse)
 
     def replayed(self, values: Array) -> Array:
         """With each row's first valid step at its padded ones."""

@@ -15,7 +15,6 @@ from jax_ext._core.spec import Arrays, cotangent
 from jax_ext._scan import reference
 from jax_ext._scan.padding import Padding
 from jax_ext._scan.spec import CellSpec
-from jax_ext._sequence.steps import StepFlag
 from jax_ext._sharding.operands import partitions
 
 
@@ -56,9 +55,7 @@ def _unmapped(spec: CellSpec, steps: int, operands: Arrays) -> Arrays:
     cell, domain = spec.cell, spec.cell.domain
     padding = flags = None
     if spec.rows is not None:
-        padding = Padding(
-            ~StepFlag.PADDING.marks(operands["flags"]), domain.time_axis, spec.reverse
-        )
+        padding = Padding.of(operands["flags"], domain.time_axis, spec.reverse)
         flags = spec.rows.unblocked(operands["flags"][..., None, :, None], 0)
         of_rows = (port for port in cell.inputs if port.layout.axes >= spec.rows.axes)
         names = [name for port in of_rows for name in port.names("input")]

@@ -43,7 +43,7 @@ def run(
     """Time comes first, and `flags` is `[T, ...]`. Padded steps' inputs must have been replayed."""
     stand_ins: list[Array] = []
     if flags is not None:
-        padding = Padding(~StepFlag.PADDING.marks(flags), 0, reverse)
+        padding = Padding.of(flags, 0, reverse)
         stand_ins = [padding.borrowed(start[None])[0] for start in starts]
         params = [padding.guarded(param) for param in params]
 
