@@ -29,8 +29,6 @@ FLAGS = {"reverse": "reverse", "time_major": "time_major", "carry": "return_carr
 class Op(NamedTuple):
     function: Callable[..., Any]
     passes: int
-    loaded_blocks: tuple[int, int]
-    """The blocks of its inputs that it reads forward, and backward."""
     cpu_target: float
     """A multiple of the floor."""
     step_target: int | None = None
@@ -44,15 +42,15 @@ def _rg_lru(*operands: Array, **options: Any) -> Any:
 
 
 OPS = {
-    "indrnn_relu": Op(jax_ext.indrnn, 5, (1, 0), 2.5),
-    "indrnn_tanh": Op(functools.partial(jax_ext.indrnn, activation="tanh"), 5, (1, 0), 4, 45),
-    "linear_scan": Op(jax_ext.linear_scan, 8, (2, 1), 2.5),
-    "forget_mult": Op(jax_ext.forget_mult, 8, (2, 2), 2.5),
-    "qrnn_pool": Op(jax_ext.qrnn_pool, 11, (3, 3), 4),
-    "min_gru": Op(jax_ext.min_gru, 8, (2, 2), 4),
-    "rg_lru": Op(_rg_lru, 11, (3, 3), 4),
-    "sru": Op(jax_ext.sru, 14, (4, 4), 4, 50),
-    "complex_scan": Op(jax_ext.linear_scan, 5, (1, 0), 2.5),
+    "indrnn_relu": Op(jax_ext.indrnn, 5, 2.5),
+    "indrnn_tanh": Op(functools.partial(jax_ext.indrnn, activation="tanh"), 5, 4, 45),
+    "linear_scan": Op(jax_ext.linear_scan, 8, 2.5),
+    "forget_mult": Op(jax_ext.forget_mult, 8, 2.5),
+    "qrnn_pool": Op(jax_ext.qrnn_pool, 11, 4),
+    "min_gru": Op(jax_ext.min_gru, 8, 4),
+    "rg_lru": Op(_rg_lru, 11, 4),
+    "sru": Op(jax_ext.sru, 14, 4, 50),
+    "complex_scan": Op(jax_ext.linear_scan, 5, 2.5),
 }
 SERIAL_OPS = [name for name, op in OPS.items() if op.step_target]
 GPU_TARGETS = {

@@ -3,16 +3,13 @@
 import itertools
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from cases.conv_cases import ConvCase
 from cases.potential_cases import PotentialCase
-from cases.scan_cases import OPS, SERIAL_OPS
-from cases.user_cases import COPIES, UserCase
+from cases.scan_cases import SERIAL_OPS
 from harness.case import Case
 
 SOLO, SERIAL, PARALLEL, SPLIT = range(4)
-GATED_OPS = ("qrnn_pool", "min_gru", "rg_lru")
+WALKING_OPS = (*SERIAL_OPS, "scan_lif", "scan_adaptive_lif", "scan_wkv")
 
 Numbers = tuple[int, ...]
 Plans = dict[Numbers, list[Numbers]]
@@ -28,7 +25,6 @@ class ScanTiling(NamedTuple):
     max_warps: int
     resident_warps: int
     folds: int
-    keeps_gates: int
     warms: int
 
 
@@ -49,55 +45,25 @@ def plans(case: Case, backward: bool) -> Plans:
         # Items and blocks on a multiprocessor, then waves and bins. See rust/cuda/src/potential.
         launches = list(itertools.product((1, 2) if backward else (1, 4, 16), (128, 256, 512)))
         return {tiling: [*launches] for tiling in itertools.product((2, 4), (2, 3, 4))}
-    return (_user_plans if isinstance(case, UserCase) else _scan_plans)(case, backward)
-
-
-def _user_plans(case: Case, backward: bool) -> Plans:
-    """A backward slice has the length of the cell's interval, whatever is asked for."""
-    composes = backward or case.op in (
-        "scan_biquad",
-        "scan_advantage",
-        *(f"scan_{x}" for x in COPIES),
-    )
-    blocks = (
-        [(PARALLEL, 4), (PARALLEL, 8), (PARALLEL, 16)] if composes else [(SERIAL, 4), (SERIAL, 8)]
-    )
-    if case.sizes[1] <= 32:
-        blocks = [(SOLO, 1), (SOLO, 8)]
-    grid = itertools.product(blocks, (1, 2), [8] if backward else (8, 16), (16, 24), (0, 1))
-    return {
-        ScanTiling(engine, width, steps, warps, resident, 1, 0, warms): [()]
-        for (engine, warps), width, steps, resident, warms in grid
-        if resident % warps == 0 and (resident == 16 or width == 1)
-    }
+    return _scan_plans(case, backward)
 
 
 def _scan_plans(case: Case, backward: bool) -> Plans:
-    """The tilings whose operands take a sensible share of a thread's registers."""
-    loads = OPS[case.op].loaded_blocks[backward] + 2 * backward
-    has_gates = case.op in GATED_OPS and not backward
-
-    def sensible(t: ScanTiling) -> bool:
-        words = max(t.width * jnp.dtype(case.dtype).itemsize // 4, 1)
-        share = loads * words * t.steps * t.resident_warps / 2048
-        if not 0.15 <= share <= 0.5 or case.shape[-1] % t.width or t.resident_warps % t.max_warps:
-            return False
-        if t.keeps_gates and not (has_gates and t.engine == PARALLEL):
-            return False
-        if t.engine == SOLO:
-            return t.max_warps in ((1, 8) if backward else (1,)) and t.folds == 1
-        if t.engine == SERIAL:
-            return t.max_warps == 4 and t.folds == 1
-        composes = backward or case.op not in SERIAL_OPS
-        if t.engine == PARALLEL:
-            return composes and t.max_warps >= 4 and t.folds == 1 and t.resident_warps == 16
-        return composes and t.max_warps >= 8
-
-    engines = {"long": [SERIAL, SPLIT], "words": [SOLO]}.get(case.shape_name, [SERIAL, PARALLEL])
-    grid = itertools.product(
-        engines, (1, 2, 4), (4, 8, 16, 32), (1, 4, 8, 16), (16, 24), (1, 2, 4), (0, 1), (0, 1)
-    )
-    return {t: [()] for t in itertools.starmap(ScanTiling, grid) if sensible(t)}
+    """A backward slice that recomputes states is one interval, whatever is asked for."""
+    blocks = [(PARALLEL, 4, 1), (PARALLEL, 8, 1), (PARALLEL, 16, 1)]
+    if case.sizes[1] <= 128:
+        blocks = [(SOLO, 1, 1), (SOLO, 8, 1)]
+    elif not backward and case.op in WALKING_OPS:
+        blocks = [(SERIAL, 4, 1), (SERIAL, 8, 1)]
+    elif case.sizes[1] > 10_000:
+        blocks = [(SPLIT, 8, 1), (SPLIT, 16, 1), (SPLIT, 16, 2)]
+    widths = (2, 4) if case.dtype == "bfloat16" else (1, 2)
+    grid = itertools.product(blocks, widths, (8, 16, 32), (16, 24), (0, 1))
+    return {
+        ScanTiling(engine, width, steps, warps, resident, folds, warms): [()]
+        for (engine, warps, folds), width, steps, resident, warms in grid
+        if case.shape[-1] % width == 0 == resident % warps and (resident == 16 or width == 1)
+    }
 
 
 def _conv_plans(case: ConvCase, backward: bool) -> Plans:

@@ -1,99 +1,38 @@
 """The independently recurrent neural network (Li et al., 2018)."""
 
-import dataclasses
-from typing import Literal, Unpack, overload
+from typing import Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext._cells.driver.cell import Cell, Step
-from jax_ext._cells.driver.op import run_recurrence
+from jax_ext._cells.recurrence import Recurrence
 from jax_ext._core import checks
-from jax_ext._core.checks import Implementation
-from jax_ext._sequence.options import SequenceOptions, Sequences
+from jax_ext._sequence.signature import SequenceOptions, sequence_op
 
 Activation = Literal["relu", "tanh"]
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 
 
-@dataclasses.dataclass(frozen=True)
-class IndRNNCell(Cell):
-    activation: Activation
-    fractional_mask: bool
-
-    inputs = ("x",)
-    params = ("u", "bias")
-
-    @property
-    def name(self) -> str:
-        return f"indrnn_{self.activation}"
-
-    @property
-    def backward_inputs(self) -> tuple[str, ...]:
-        return self.inputs if self.fractional_mask else ()
-
-    def _candidate(self, step: Step, previous: Array) -> Array:
-        return ACTIVATIONS[self.activation](step["x"] + step.get("bias", 0) + step["u"] * previous)
-
-    def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
-        state = self._candidate(step, previous)
-        if "mask" in step:
-            state = step["mask"] * state + (1 - step["mask"]) * previous
-        return state, state
-
-    def pull_back(
-        self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
-    ) -> tuple[Array, Step]:
-        d_state = d_state + d_output
-        # Under a binary mask the state is the candidate wherever the candidate counts.
-        value = self._candidate(step, previous) if self.fractional_mask else state
-        d_value = step.get("mask", 1) * d_state
-        if self.activation == "relu":
-            d_z = jnp.where(value > 0, d_value, 0)
-        else:
-            d_z = (1 - value * value) * d_value
-        d_previous = step["u"] * d_z
-        if "mask" in step:
-            d_previous += (1 - step["mask"]) * d_state
-        d_mask = (value - previous) * d_state
-        return d_previous, {"x": d_z, "u": d_z * previous, "bias": d_z, "mask": d_mask}
+def _step(
+    h: Array,
+    x: Array,
+    u: Array,
+    activation: Activation,
+    bias: Array | None = None,
+    mask: Array | None = None,
+) -> tuple[Array, Array]:
+    new = ACTIVATIONS[activation](u * h + (x if bias is None else x + bias))
+    if mask is not None:
+        new = mask * new + (1 - mask) * h
+    return new, new
 
 
-class _Options(SequenceOptions, total=False):
-    activation: Activation
-    zoneout_mask: ArrayLike | None
-    grad_clip: float | None
+_CELL = Recurrence(_step, data=("x",))
 
 
-@overload
-def indrnn(
-    x: ArrayLike,
-    u: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    return_carry: Literal[False] = False,
-    **options: Unpack[_Options],
-) -> Array: ...
-@overload
-def indrnn(
-    x: ArrayLike,
-    u: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    return_carry: Literal[True],
-    **options: Unpack[_Options],
-) -> tuple[Array, Array]: ...
-@overload
-def indrnn(
-    x: ArrayLike,
-    u: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    return_carry: bool,
-    **options: Unpack[_Options],
-) -> Array | tuple[Array, Array]: ...
+@sequence_op
 def indrnn(
     x: ArrayLike,
     u: ArrayLike,
@@ -102,14 +41,7 @@ def indrnn(
     activation: Activation = "relu",
     zoneout_mask: ArrayLike | None = None,
     grad_clip: float | None = None,
-    initial_carry: ArrayLike | None = None,
-    reset_carry: ArrayLike | None = None,
-    return_carry: bool = False,
-    seq_lengths: ArrayLike | None = None,
-    segment_ids: ArrayLike | None = None,
-    reverse: bool = False,
-    time_major: bool = False,
-    implementation: Implementation = None,
+    **options: Unpack[SequenceOptions[Array]],
 ) -> Array | tuple[Array, Array]:
     """Runs `h' = m·act(x + u·h + bias) + (1 - m)·h` along time, for each channel on its own.
 
@@ -146,21 +78,10 @@ def indrnn(
     """
     checks.choice("activation", activation, ACTIVATIONS)
     x = checks.real_array("x", x)
-    sequences = Sequences.checked(
-        "x",
-        x.shape,
-        initial_carry=initial_carry,
-        reset_carry=reset_carry,
-        seq_lengths=seq_lengths,
-        segment_ids=segment_ids,
-        reverse=reverse,
-        time_major=time_major,
-    )
-    operands = {"x": x}
+    sequences, operands = _CELL.sequences("x", x.shape, options), {"x": x}
     for name, value in ({"u": u} if bias is None else {"u": u, "bias": bias}).items():
         operands[name] = checks.real_array(name, value)
         checks.shape(name, operands[name], x.shape[-1:], "one value for each channel of x")
     if zoneout_mask is not None:
         operands["mask"] = checks.zoneout_mask(zoneout_mask, sequences.shape)
-    cell = IndRNNCell(activation, "mask" in operands and operands["mask"].dtype != bool)
-    return run_recurrence(cell, operands, sequences, return_carry, implementation, grad_clip)
+    return _CELL.set(activation=activation).run(operands, sequences, options, grad_clip)

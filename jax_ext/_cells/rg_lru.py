@@ -1,26 +1,23 @@
 """The real-gated linear recurrent unit of Griffin and RecurrentGemma (De et al., 2024)."""
 
-import dataclasses
 import functools
-from typing import Literal, NamedTuple, Unpack, overload
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext._cells.driver.cell import Cell, Step, is_fresh
-from jax_ext._cells.driver.op import run_recurrence
+from jax_ext._cells.recurrence import Recurrence
 from jax_ext._core import checks
-from jax_ext._core.checks import Implementation
 from jax_ext._core.spec import Arrays
-from jax_ext._sequence.options import CommonOptions, Sequences
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.signature import SequenceOptions, sequence_op
 from jax_ext._sharding.operands import sharded_like
 
 RATE_SCALE = 8
-_STEEPEST_ROOT = 1000
-_LEAST_ROOT = 0.5 / _STEEPEST_ROOT
+_LEAST_ROOT = 0.5 / 1000
 """Below it, the square root's derivative is capped."""
 
 
@@ -41,99 +38,46 @@ class RGLRUCarry(NamedTuple):
 jax.export.register_namedtuple_serialization(RGLRUCarry, serialized_name="jax_ext.RGLRUCarry")
 
 
-def _root(square: Array) -> Array:
-    # A `custom_jvp` would not do: `lax.scan` drops its rule from second derivatives.
-    fixed, is_steep = lax.stop_gradient(square), square < _LEAST_ROOT**2
-    capped = jnp.sqrt(fixed) + _STEEPEST_ROOT * (square - fixed)
-    return jnp.where(is_steep, capped, jnp.sqrt(jnp.where(is_steep, 1, square)))
+@jax.custom_jvp
+def _decay(log_a: Array) -> tuple[Array, Array]:
+    """`a`, and `sqrt(1 - a²)`."""
+    a = jnp.exp(log_a)
+    square = -jnp.expm1(log_a) * (1 + a)
+    # `lax.scan` drops the rule from second derivatives, so this must not be steep at 0 either.
+    return a, jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
-@dataclasses.dataclass(frozen=True)
-class RGLRUCell(Cell):
-    inputs = ("x", "gates")
-    params = ("rate",)
-    is_affine = True
-    tells_fresh_steps = True
-
-    @property
-    def name(self) -> str:
-        return "rg_lru"
-
-    def blocks(self, operand: str) -> int:
-        return 2 if operand == "gates" else 1
-
-    def prepared(self, operands: Arrays, dtype: np.dtype) -> Arrays:
-        rate = RATE_SCALE * jax.nn.softplus(operands["a_param"].astype(dtype))
-        return {name: operands[name] for name in self.inputs} | {"rate": rate}
-
-    def _gates(self, step: Step) -> tuple[Array, Array, Array, Array]:
-        """`σ(r)`, `σ(i)`, `a` and the input's scale."""
-        r, i = jnp.split(jax.nn.sigmoid(step["gates"]), 2, axis=-1)
-        log_a = -step["rate"] * r
-        return r, i, jnp.exp(log_a), jnp.where(is_fresh(step), 1, _root(-jnp.expm1(2 * log_a)))
-
-    def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
-        _, i, a, scale = self._gates(step)
-        state = a * previous + scale * i * step["x"]
-        return state, state
-
-    def pull_back(
-        self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
-    ) -> tuple[Array, Step]:
-        r, i, a, scale = self._gates(step)
-        d_state = d_state + d_output
-        through_root = a * i * step["x"] / jnp.maximum(scale, _LEAST_ROOT)
-        through_scale = jnp.where(is_fresh(step), 0, through_root)
-        d_x, d_rate = scale * i * d_state, r * a * (through_scale - previous) * d_state
-        d_r, d_i = step["rate"] * (1 - r) * d_rate, (1 - i) * step["x"] * d_x
-        d_gates = jnp.concatenate([d_r, d_i], axis=-1)
-        return a * d_state, {"x": d_x, "gates": d_gates, "rate": d_rate}
+@_decay.defjvp
+def _decay_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    a, root = _decay(*primals)
+    return (a, root), (a * tangents[0], -a * a / jnp.maximum(root, _LEAST_ROOT) * tangents[0])
 
 
-class _Options(CommonOptions, total=False):
-    initial_carry: RGLRUCarry | ArrayLike | None
+def _step(
+    h: Array, x: Array, gates: Array, rate: Array, is_fresh: Array | None = None
+) -> tuple[Array, Array]:
+    r, i = jnp.split(jax.nn.sigmoid(gates), 2, -1)
+    a, scale = _decay(-rate * r)
+    h = a * h + (scale if is_fresh is None else jnp.where(is_fresh, 1, scale)) * i * x
+    return h, h
 
 
-@overload
+def _prepare(operands: Arrays, sequences: Sequences, dtype: np.dtype) -> Arrays:
+    own = {"rate": RATE_SCALE * jax.nn.softplus(operands["a_param"].astype(dtype))}
+    if (is_fresh := sequences.fresh_steps()) is not None:
+        own["is_fresh"] = is_fresh
+    return {name: operands[name] for name in _CELL.data} | own
+
+
+_CELL = Recurrence(_step, data=("x", "gates"), blocks=(("gates", 2),), prepare=_prepare)
+
+
+@sequence_op
 def rg_lru(
     x: ArrayLike,
     gates: ArrayLike,
     a_param: ArrayLike,
-    *,
-    return_carry: Literal[False] = False,
-    **options: Unpack[_Options],
-) -> Array: ...
-@overload
-def rg_lru(
-    x: ArrayLike,
-    gates: ArrayLike,
-    a_param: ArrayLike,
-    *,
-    return_carry: Literal[True],
-    **options: Unpack[_Options],
-) -> tuple[RGLRUCarry, Array]: ...
-@overload
-def rg_lru(
-    x: ArrayLike,
-    gates: ArrayLike,
-    a_param: ArrayLike,
-    *,
-    return_carry: bool,
-    **options: Unpack[_Options],
-) -> Array | tuple[RGLRUCarry, Array]: ...
-def rg_lru(
-    x: ArrayLike,
-    gates: ArrayLike,
-    a_param: ArrayLike,
-    *,
-    initial_carry: RGLRUCarry | ArrayLike | None = None,
-    reset_carry: ArrayLike | None = None,
-    return_carry: bool = False,
-    seq_lengths: ArrayLike | None = None,
-    segment_ids: ArrayLike | None = None,
-    reverse: bool = False,
-    time_major: bool = False,
-    implementation: Implementation = None,
+    **options: Unpack[SequenceOptions[RGLRUCarry]],
 ) -> Array | tuple[RGLRUCarry, Array]:
     """Runs `h' = a·h + sqrt(1 - a²)·σ(i)·x` along time, with `a = exp(-8·σ(r)·softplus(a_param))`.
 
@@ -157,22 +101,11 @@ def rg_lru(
     """
     x, gates = checks.real_array("x", x), checks.real_array("gates", gates)
     a_param = checks.real_array("a_param", a_param)
-    state, has_started = _parts(initial_carry)
-    sequences = Sequences.checked(
-        "x",
-        x.shape,
-        initial_carry=state,
-        has_started=has_started,
-        reset_carry=reset_carry,
-        seq_lengths=seq_lengths,
-        segment_ids=segment_ids,
-        reverse=reverse,
-        time_major=time_major,
-    )
+    state, started = _parts(options["initial_carry"])
+    sequences = _CELL.sequences("x", x.shape, options, initial_carry=state, has_started=started)
     checks.shape("gates", gates, (*x.shape[:-1], 2 * x.shape[-1]), "that of x, with 2·D channels")
     checks.shape("a_param", a_param, x.shape[-1:], "the channels of x")
-    operands = {"x": x, "gates": gates, "a_param": a_param}
-    results = run_recurrence(RGLRUCell(), operands, sequences, return_carry, implementation)
+    results = _CELL.run({"x": x, "gates": gates, "a_param": a_param}, sequences, options)
     if not isinstance(results, tuple):
         return results
     return RGLRUCarry(results[0], _ends_started(results[0], sequences)), results[1]

@@ -1,7 +1,6 @@
 """The recurrence of the simple recurrent unit (Lei et al., 2018)."""
 
-import dataclasses
-from typing import Literal, Unpack, overload
+from typing import Literal, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -9,105 +8,36 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ext._cells.driver.cell import Cell, Step
-from jax_ext._cells.driver.op import run_recurrence
+from jax_ext._cells.recurrence import Recurrence
 from jax_ext._core import checks
-from jax_ext._core.checks import Implementation
 from jax_ext._core.spec import Arrays
-from jax_ext._sequence.options import SequenceOptions, Sequences
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.signature import SequenceOptions, sequence_op
 
 Activation = Literal["tanh"] | None
 ACTIVATIONS = (None, "tanh")
 
 
-@dataclasses.dataclass(frozen=True)
-class SRUCell(Cell):
-    activation: Activation
-
-    inputs = ("gates", "skip")
-    params = ("v_f", "v_r", "bias_f", "bias_r")
-
-    @property
-    def name(self) -> str:
-        return f"sru_{self.activation or 'identity'}"
-
-    def blocks(self, operand: str) -> int:
-        return 3 if operand == "gates" else 1
-
-    @property
-    def output_is_state(self) -> bool:
-        return False
-
-    def prepared(self, operands: Arrays, dtype: np.dtype) -> Arrays:
-        params = zip(self.params, [*operands["v"], *operands["bias"]], strict=True)
-        return {name: operands[name] for name in self.inputs} | dict(params)
-
-    def _gates(self, step: Step, previous: Array) -> tuple[Array, Array, Array]:
-        """z, R, and `1 - F`, which keeps its digits where memory is long."""
-        z, f, r = jnp.split(step["gates"], 3, axis=-1)
-        reset = jax.nn.sigmoid(r + step["bias_r"] + step["v_r"] * previous)
-        return z, reset, jax.nn.sigmoid(-(f + step["bias_f"] + step["v_f"] * previous))
-
-    def _activate(self, state: Array) -> Array:
-        return jnp.tanh(state) if self.activation else state
-
-    def advance(self, step: Step, previous: Array) -> tuple[Array, Array]:
-        z, reset, take = self._gates(step, previous)
-        state = take * z + (1 - take) * previous
-        return state, reset * self._activate(state) + (1 - reset) * step["skip"]
-
-    def pull_back(
-        self, step: Step, previous: Array, state: Array, d_state: Array, d_output: Array
-    ) -> tuple[Array, Step]:
-        z, reset, take = self._gates(step, previous)
-        value = self._activate(state)
-        d_state = d_state + (1 - value * value if self.activation else 1) * reset * d_output
-        d_f = take * (1 - take) * (previous - z) * d_state
-        d_r = reset * (1 - reset) * (value - step["skip"]) * d_output
-        return (1 - take) * d_state + step["v_f"] * d_f + step["v_r"] * d_r, {
-            "gates": jnp.concatenate([take * d_state, d_f, d_r], axis=-1),
-            "skip": (1 - reset) * d_output,
-            "v_f": d_f * previous,
-            "v_r": d_r * previous,
-            "bias_f": d_f,
-            "bias_r": d_r,
-        }
+def _step(
+    c: Array, gates: Array, skip: Array, activation: Activation, **params: Array
+) -> tuple[Array, Array]:
+    z, f, r = jnp.split(gates, 3, -1)
+    reset = jax.nn.sigmoid(r + params["bias1"] + params["v1"] * c)
+    # This is 1 - F, which keeps its digits where memory is long.
+    take = jax.nn.sigmoid(-(f + params["bias0"] + params["v0"] * c))
+    c = take * z + (1 - take) * c
+    return c, reset * (jnp.tanh(c) if activation else c) + (1 - reset) * skip
 
 
-class _Options(SequenceOptions, total=False):
-    activation: Activation
+def _by_gate(operands: Arrays, sequences: Sequences, dtype: np.dtype) -> Arrays:
+    params = {f"{name}{gate}": operands[name][gate] for name in ("v", "bias") for gate in (0, 1)}
+    return {name: operands[name] for name in _CELL.data} | params
 
 
-@overload
-def sru(
-    gates: ArrayLike,
-    skip: ArrayLike,
-    v: ArrayLike,
-    bias: ArrayLike,
-    *,
-    return_carry: Literal[False] = False,
-    **options: Unpack[_Options],
-) -> Array: ...
-@overload
-def sru(
-    gates: ArrayLike,
-    skip: ArrayLike,
-    v: ArrayLike,
-    bias: ArrayLike,
-    *,
-    return_carry: Literal[True],
-    **options: Unpack[_Options],
-) -> tuple[Array, Array]: ...
-@overload
-def sru(
-    gates: ArrayLike,
-    skip: ArrayLike,
-    v: ArrayLike,
-    bias: ArrayLike,
-    *,
-    return_carry: bool,
-    **options: Unpack[_Options],
-) -> Array | tuple[Array, Array]: ...
+_CELL = Recurrence(_step, data=("gates", "skip"), blocks=(("gates", 3),), prepare=_by_gate)
+
+
+@sequence_op
 def sru(
     gates: ArrayLike,
     skip: ArrayLike,
@@ -115,14 +45,7 @@ def sru(
     bias: ArrayLike,
     *,
     activation: Activation = None,
-    initial_carry: ArrayLike | None = None,
-    reset_carry: ArrayLike | None = None,
-    return_carry: bool = False,
-    seq_lengths: ArrayLike | None = None,
-    segment_ids: ArrayLike | None = None,
-    reverse: bool = False,
-    time_major: bool = False,
-    implementation: Implementation = None,
+    **options: Unpack[SequenceOptions[Array]],
 ) -> Array | tuple[Array, Array]:
     """Runs `c' = F·c + (1 - F)·z` along time, and outputs `R·act(c') + (1 - R)·skip`.
 
@@ -146,21 +69,10 @@ def sru(
         [1.5, 2.0]
     """
     checks.choice("activation", activation, ACTIVATIONS)
-    cell = SRUCell(activation)
     given = {"gates": gates, "skip": skip, "v": v, "bias": bias}
     operands = {name: checks.real_array(name, value) for name, value in given.items()}
-    sequences = Sequences.checked(
-        "gates",
-        operands["gates"].shape,
-        initial_carry=initial_carry,
-        reset_carry=reset_carry,
-        seq_lengths=seq_lengths,
-        segment_ids=segment_ids,
-        reverse=reverse,
-        time_major=time_major,
-        blocks=cell.blocks("gates"),
-    )
+    sequences = _CELL.sequences("gates", operands["gates"].shape, options)
     checks.shape("skip", operands["skip"], sequences.shape, "the shape of one block of gates")
     for name in ("v", "bias"):
         checks.shape(name, operands[name], (2, sequences.shape[-1]), "[2, D]")
-    return run_recurrence(cell, operands, sequences, return_carry, implementation)
+    return _CELL.set(activation=activation).run(operands, sequences, options)

@@ -1,15 +1,16 @@
 """Row convolution, and causal depthwise convolution."""
 
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Literal, Unpack
 
 from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ext._conv.op import convolve
-from jax_ext._conv.spec import MAX_TAPS
 from jax_ext._core import checks
 from jax_ext._core.checks import Implementation
-from jax_ext._sequence.options import SequenceOptions, Sequences
+from jax_ext._native import MAX_TAPS
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.signature import SequenceOptions, sequence_op
 
 Activation = Literal["silu"] | None
 ACTIVATIONS = (None, "silu")
@@ -47,50 +48,14 @@ def row_conv(
     return convolve(x, w, None, sequences, newest_first=True, implementation=implementation)
 
 
-@overload
+@sequence_op
 def causal_conv(
     x: ArrayLike,
     w: ArrayLike,
     bias: ArrayLike | None = None,
     *,
     activation: Activation = None,
-    return_carry: Literal[False] = False,
-    **options: Unpack[SequenceOptions],
-) -> Array: ...
-@overload
-def causal_conv(
-    x: ArrayLike,
-    w: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    activation: Activation = None,
-    return_carry: Literal[True],
-    **options: Unpack[SequenceOptions],
-) -> tuple[Array, Array]: ...
-@overload
-def causal_conv(
-    x: ArrayLike,
-    w: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    activation: Activation = None,
-    return_carry: bool,
-    **options: Unpack[SequenceOptions],
-) -> Array | tuple[Array, Array]: ...
-def causal_conv(
-    x: ArrayLike,
-    w: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    activation: Activation = None,
-    initial_carry: ArrayLike | None = None,
-    reset_carry: ArrayLike | None = None,
-    return_carry: bool = False,
-    seq_lengths: ArrayLike | None = None,
-    segment_ids: ArrayLike | None = None,
-    reverse: bool = False,
-    time_major: bool = False,
-    implementation: Implementation = None,
+    **options: Unpack[SequenceOptions[Array]],
 ) -> Array | tuple[Array, Array]:
     """Looks back in time, for each channel on its own: `y[t] = act(bias + Σ_j w[j]·x[t-(W-1)+j])`.
 
@@ -116,17 +81,9 @@ def causal_conv(
         >>> carry[:, 0].tolist(), y[:, 0].tolist()
         ([2.0, 3.0, 4.0], [10.0])
     """
-    x, w, sequences = _checked(
-        x,
-        w,
-        implementation,
-        initial_carry=initial_carry,
-        reset_carry=reset_carry,
-        seq_lengths=seq_lengths,
-        segment_ids=segment_ids,
-        reverse=reverse,
-        time_major=time_major,
-    )
+    own: dict[str, Any] = {**options}
+    return_carry, implementation = own.pop("return_carry"), own.pop("implementation")
+    x, w, sequences = _checked(x, w, implementation, **own)
     if bias is not None:
         bias = checks.real_array("bias", bias)
         checks.shape("bias", bias, x.shape[-1:], "one value for each channel of x")

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_ext._conv.spec import ConvSpec
-from jax_ext._core.spec import Arrays, cotangent
+from jax_ext._core.roles import cotangent
+from jax_ext._core.spec import Arrays
 from jax_ext._sequence.steps import StepFlag, positions_along
 
 # XLA fuses this many shifted adds well. Wider filters loop, which keeps compile times short.

@@ -1,6 +1,5 @@
 """Links the forward kernel to the backward one."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -57,22 +56,19 @@ def _linked(spec: Pass, types: Types, operands: Arrays) -> Arrays:
 
 def _forward(spec: Pass, types: Types, given: dict[str, Any]) -> tuple[Arrays, Residuals]:
     operands = {name: operand.value for name, operand in given.items()}
-    saving = dataclasses.replace(spec, results=spec.results + spec.saved_results)
-    results = primitive.bind(saving, operands)
+    saving, kept = spec.saving(tuple(operands))
+    arrays = operands | primitive.bind(saving, operands)
     marks = jnp.zeros((0, *(int(given[name].perturbed) for name, _ in types)), bool)
-    return {name: results[name] for name in spec.results}, (
-        spec.residuals(operands, results),
-        marks,
-    )
+    return {name: arrays[name] for name in spec.results}, ({n: arrays[n] for n in kept}, marks)
 
 
 def _backward(
     spec: Pass, types: Types, residuals: Residuals, cotangents: dict[str, Any]
 ) -> tuple[dict[str, Any]]:
     saved, marks = residuals
-    wanted = spec.gradients(tuple(name for name, _ in itertools.compress(types, marks.shape[1:])))
+    wanted = dict(itertools.compress(types, marks.shape[1:]))
     given = {n: x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
-    gradients = primitive.pull_back(spec, saved, given, {n: x for n, x in types if n in wanted})
+    gradients = primitive.pull_back(spec, saved, given, wanted)
     return ({name: gradients.get(name) for name, _ in types},)
 
 

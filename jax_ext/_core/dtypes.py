@@ -15,11 +15,6 @@ def data_dtype(*inputs: Array | np.ndarray) -> np.dtype:
         return jnp.result_type(*floats)
 
 
-def exact_dtype(*inputs: Array) -> np.dtype:
-    """The same, but wide enough that a weakly typed input is not rounded to another's dtype."""
-    return data_dtype(*(np.zeros((), x.dtype) for x in inputs))
-
-
 def state_dtype(*operands: Array | None) -> np.dtype:
     """Complex if an operand is. Double precision if one is that is not a Python scalar."""
     types = [jax.typeof(operand) for operand in operands if operand is not None]

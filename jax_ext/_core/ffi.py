@@ -9,7 +9,7 @@ def run(spec: Pass, operands: Arrays) -> Arrays:
     operands = spec.for_kernels(operands)
     shape = spec.output_shape(operands)
     results = {
-        name: jax.ShapeDtypeStruct(spec.result_shape(name, shape), spec.result_dtype(name))
+        name: jax.ShapeDtypeStruct(spec.result_shape(name, shape), spec.role(name).dtype)
         for name in spec.results
     }
     scratch_size = spec.scratch_size(operands, shape)

@@ -14,8 +14,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
 from jax_ext._core.dtypes import complex_if_any
+from jax_ext._core.roles import Kind, cotangent, tangent
 from jax_ext._core.shards import ShardedPass
-from jax_ext._core.spec import Arrays, Names, Pass, Run, cotangent, flat, tangent
+from jax_ext._core.spec import Arrays, Names, Pass, Run, flat
 from jax_ext._sharding import partitioner
 
 
@@ -35,11 +36,7 @@ def pull_back(
         return {}
     cotangents = {cotangent(name): value for name, value in cotangents.items()}
     spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
-    gradients = spec.known_gradients(residuals, cotangents) or {
-        name: gradient
-        for part in spec.parts(tuple(cotangents))
-        for name, gradient in bind(part, part.backward_operands(residuals, cotangents)).items()
-    }
+    gradients = spec.pulled_back(residuals, cotangents, bind)
     return {
         name: _sum_to(gradients[cotangent(name)], like, spec)
         for name, like in wanted.items()
@@ -62,7 +59,7 @@ def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[Sha
     return [
         operands[0].update(
             shape=spec.result_shape(name, shape),
-            dtype=spec.result_dtype(name),
+            dtype=spec.role(name).dtype,
             weak_type=False,
             sharding=replicated,
         )
@@ -81,7 +78,7 @@ def _batch(
     """Makes the mapped axis one more batch axis. Unmapped operands broadcast along it for free."""
     mapped = {name: axis for name, axis in zip(names, axes, strict=True) if axis is not None}
     # A large operand stays as it lies, unless its last axis would no longer be last.
-    large = [mapped[name] for name in spec.large_operands if name in mapped]
+    large = [axis for name, axis in mapped.items() if spec.role(name).kind is Kind.STEPS]
     rank = values[0].ndim - (axes[0] is not None)
     new_axis = next((axis for axis in large if axis < rank), 0)
 
@@ -91,7 +88,7 @@ def _batch(
         return jnp.moveaxis(value, axis, new_axis)
 
     # Parameters that all members share have one gradient, unless the backward pass is mapped too.
-    maps_params = any(name in mapped or tangent(name) in mapped for name in spec.params)
+    maps_params = any(spec.role(name).kind is Kind.PARAM for name in mapped)
     spec = spec.with_batch_axis(new_axis, is_group=spec.backward or maps_params)
     results = primitive.bind(*map(place, values, axes), spec=spec, names=names)
     return results, [new_axis] * len(results)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ext._core import ffi
+from jax_ext._core.roles import Kind
 from jax_ext._core.spec import Pass, SequencePass, flat
 from jax_ext._sharding.device_grid import DeviceGrid
 from jax_ext._sharding.time_shards import TimeShards
@@ -20,7 +21,8 @@ class ShardedPass:
         self.output_shape = shape = spec.output_shape(operands)
         self.shapes = {name: x.shape for name, x in operands.items()}
         self.shapes |= {name: spec.result_shape(name, shape) for name in spec.results}
-        cuttable = {a for a in spec.cuttable_axes(len(shape)) if shape[a] != 1}
+        is_packed = any(spec.role(name).blocks > 1 for name in self.shapes)
+        cuttable = {axis for axis in range(len(shape) - is_packed) if shape[axis] != 1}
         self.axes = {
             name: {a for a in cuttable & spec.axes_of(name, len(shape)) if own[a] == shape[a]}
             for name, own in self.shapes.items()
@@ -53,7 +55,8 @@ class ShardedPass:
                 stacklevel=1,
             )
             return grid
-        for name in self.spec.large_operands:
+        stepped = (name for name in self.operands if self.spec.role(name).kind is Kind.STEPS)
+        for name in stepped:
             if name in large and tiles[name][..., 0].size > layout.count(range(len(shape))):
                 warnings.warn(
                     f"jax_ext gathers {name}, which has shape {self.shapes[name]} and is cut "
@@ -82,7 +85,7 @@ class ShardedPass:
         every_axis = set(range(len(self.output_shape)))
         return [
             lax.psum(results[name], layout.names(every_axis - self.axes[name])).astype(
-                spec.result_dtype(name)  # A sum of bools is an integer.
+                spec.role(name).dtype  # A sum of bools is an integer.
             )
             for name in spec.results
         ]

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.roles import Kind, Role, cotangent, primal
 from jax_ext._sharding.time_shards import TimeShards
 
 Arrays = dict[str, Array]
@@ -17,14 +18,6 @@ Arrays = dict[str, Array]
 Names = tuple[str, ...]
 Run = Callable[["Pass", Arrays], Arrays]
 """From a pass's operands to its results."""
-
-
-def cotangent(name: str) -> str:
-    return f"d_{name}"
-
-
-def tangent(name: str) -> str:
-    return f"tangent_{name}"
 
 
 def flat(run: Run, *values: Array, spec: "Pass", names: Names) -> list[Array]:
@@ -53,16 +46,8 @@ class Pass(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def large_operands(self) -> Names:
-        """The operands that can be as large as the output, so that `vmap` should not move them."""
-
-    @property
-    @abc.abstractmethod
-    def params(self) -> Names:
-        """The operands whose gradients the kernels sum over steps and rows."""
-
-    def is_param_gradient(self, result: str) -> bool:
-        return result in map(cotangent, self.params)
+    def roles(self) -> Mapping[str, Role]:
+        """Of all that the forward pass can take or give."""
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -70,38 +55,64 @@ class Pass(abc.ABC):
         return {"state_dtype": self.state_dtype.name}
 
     @abc.abstractmethod
-    def output_shape(self, operands: Mapping[str, Any]) -> Shape: ...
-
-    @abc.abstractmethod
-    def axes_of(self, name: str, rank: int) -> set[int]:
-        """The axes on which a result follows the output, or an operand that does not broadcast."""
-
-    def cuttable_axes(self, rank: int) -> set[int]:
-        """The output's axes along which devices can share the work."""
-        return set(range(rank))
-
-    def result_shape(self, result: str, output_shape: Shape) -> Shape:
-        axes = self.axes_of(result, len(output_shape))
-        return tuple(size if axis in axes else 1 for axis, size in enumerate(output_shape))
-
-    @abc.abstractmethod
-    def result_dtype(self, result: str) -> np.dtype: ...
-
-    def as_results(self, computed: Arrays) -> Arrays:
-        """Those that the pass asks for, in their dtypes."""
-        return {name: computed[name].astype(self.result_dtype(name)) for name in self.results}
+    def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
+        """In values of the state's dtype. It follows from shapes alone, to serve any device."""
 
     def for_kernels(self, operands: Arrays) -> Arrays:
         """Expands any operand that broadcasts in a way that the FFI format does not allow."""
         return operands
 
     @abc.abstractmethod
-    def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
-        """In values of the state's dtype. It follows from shapes alone, to serve any device."""
-
-    @abc.abstractmethod
     def in_plain_jax(self, operands: Arrays) -> Arrays:
         """The pass without kernels: for `"xla"`, for other platforms and for higher derivatives."""
+
+    @abc.abstractmethod
+    def saving(self, operands: Names) -> tuple[Self, Names]:
+        """The forward pass when a backward one follows, and the arrays that are kept for that."""
+
+    @abc.abstractmethod
+    def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
+        """This backward pass's results, but for any that are known to be zero.
+
+        `cotangents` likewise lacks those that are known to be zero, but has at least one.
+        """
+
+    def giving(self, used: Names) -> Self:
+        """The pass without any other results that it can leave out."""
+        return self
+
+    def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
+        axes = [axis + (axis >= new_axis) for axis in self.group_axes] + [new_axis] * is_group
+        return dataclasses.replace(self, group_axes=tuple(sorted(axes)))
+
+    # The rest follows from the roles.
+
+    def role(self, name: str) -> Role:
+        return self.roles[primal(name)]
+
+    def is_param_gradient(self, name: str) -> bool:
+        return name == cotangent(primal(name)) and self.role(name).kind is Kind.PARAM
+
+    def axes_of(self, name: str, rank: int) -> set[int]:
+        """The axes on which a result follows the output, or an operand that does not broadcast."""
+        return {*self.group_axes, rank - 1} if self.is_param_gradient(name) else set(range(rank))
+
+    def output_shape(self, operands: Mapping[str, Any]) -> Shape:
+        def spanned(name: str, shape: Shape) -> Shape:
+            axes, channels = self.axes_of(name, len(shape)), shape[-1] // self.role(name).blocks
+            leading = (size if axis in axes else 1 for axis, size in enumerate(shape[:-1]))
+            return (*leading, 1 if shape[-1] == 1 else channels)
+
+        return lax.broadcast_shapes(*(spanned(name, x.shape) for name, x in operands.items()))
+
+    def result_shape(self, result: str, output_shape: Shape) -> Shape:
+        axes = self.axes_of(result, len(output_shape))
+        *leading, channels = (n if axis in axes else 1 for axis, n in enumerate(output_shape))
+        return (*leading, channels * self.role(result).blocks)
+
+    def as_results(self, computed: Arrays) -> Arrays:
+        """Those that the pass asks for, in their dtypes."""
+        return {name: computed[name].astype(self.role(name).dtype) for name in self.results}
 
     def moving_operands(self, operands: Arrays) -> Arrays:
         """Those whose gradients a backward pass wants, each expanded to its gradient's shape."""
@@ -111,39 +122,6 @@ class Pass(abc.ABC):
             for name, operand in operands.items()
             if cotangent(name) in self.results
         }
-
-    @property
-    def saved_results(self) -> Names:
-        """The results that a forward pass adds when a backward pass will follow."""
-        return ()
-
-    def gradients(self, perturbed: Names) -> Names:
-        """The operands whose gradients a backward pass computes, if these are asked for."""
-        return perturbed
-
-    @abc.abstractmethod
-    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
-        """What a backward pass may need of the forward one."""
-
-    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        """`cotangents` lacks those that are known to be zero, but has at least one."""
-        return residuals | cotangents
-
-    def known_gradients(self, residuals: Arrays, cotangents: Arrays) -> Arrays | None:
-        """A backward pass's results, where they need no kernel."""
-        return None
-
-    def parts(self, given: Names) -> list[Self]:
-        """The calls that give a backward pass's results from these cotangents. Any others are 0."""
-        return [self]
-
-    def giving(self, used: Names) -> Self:
-        """The pass without any other results that it can leave out."""
-        return self
-
-    def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
-        axes = [axis + (axis >= new_axis) for axis in self.group_axes] + [new_axis] * is_group
-        return dataclasses.replace(self, group_axes=tuple(sorted(axes)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,3 +142,13 @@ class SequencePass(Pass):
     def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
         time_axis = self.time_axis + (self.time_axis >= new_axis)
         return dataclasses.replace(super().with_batch_axis(new_axis, is_group), time_axis=time_axis)
+
+    def axes_of(self, name: str, rank: int) -> set[int]:
+        has_steps = self.role(name).kind is Kind.STEPS
+        return super().axes_of(name, rank) - (set() if has_steps else {self.time_axis})
+
+    def result_shape(self, result: str, output_shape: Shape) -> Shape:
+        shape, role = list(super().result_shape(result, output_shape)), self.role(result)
+        if role.kind is not Kind.STEPS:
+            shape[self.time_axis] = role.slots(output_shape[self.time_axis])
+        return tuple(shape)

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 from jax_ext._core import checks, derivative
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import data_dtype, state_dtype
+from jax_ext._native import MAX_COMPONENTS
 from jax_ext._potential.passes import PotentialPass
 from jax_ext._potential.saturation import with_saturating_gradients
-from jax_ext._potential.spec import MAX_COMPONENTS
 from jax_ext._sharding.operands import sharded_like
 
 

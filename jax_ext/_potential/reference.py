@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jax_ext._core.spec import Arrays, cotangent
+from jax_ext._core.roles import cotangent
+from jax_ext._core.spec import Arrays
 from jax_ext._potential.saturation import with_saturating_gradients
 from jax_ext._potential.spec import PotentialSpec
 

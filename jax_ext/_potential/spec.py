@@ -3,17 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import max_dim, min_dim
 
+from jax_ext import _native
 from jax_ext._core.checks import Shape
-from jax_ext._core.spec import Arrays, Names, Pass
+from jax_ext._core.roles import Kind, Role
+from jax_ext._core.spec import Arrays, Names, Pass, Run
 
-MAX_COMPONENTS = 4096  # as in rust/core/src/potential.rs
+_PARAMS = ("weight", "mu", "sigma")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,59 +27,42 @@ class PotentialSpec(Pass):
     components: int
 
     @property
-    def large_operands(self) -> Names:
-        return ("x", "d_f", "d_f_prime")
-
-    @property
-    def params(self) -> Names:
-        return ("weight", "mu", "sigma")
-
-    def output_shape(self, operands: Mapping[str, Any]) -> Shape:
-        return (*lax.broadcast_shapes(*(operand.shape[:-1] for operand in operands.values())), 1)
-
-    def axes_of(self, name: str, rank: int) -> set[int]:
-        return set(self.group_axes if self.is_param_gradient(name) else range(rank))
-
-    def result_shape(self, result: str, output_shape: Shape) -> Shape:
-        *leading, _ = super().result_shape(result, output_shape)
-        return (*leading, self.components if self.is_param_gradient(result) else 1)
-
-    def result_dtype(self, result: str) -> np.dtype:
-        return self.state_dtype if self.is_param_gradient(result) else self.data_dtype
+    def roles(self) -> Mapping[str, Role]:
+        data = dict.fromkeys(("x", "f", "f_prime"), Role(Kind.STEPS, self.data_dtype))
+        return data | dict.fromkeys(_PARAMS, Role(Kind.PARAM, self.state_dtype, self.components))
 
     def for_kernels(self, operands: Arrays) -> Arrays:
         """The kernels broadcast only whole mixtures. Beside the arithmetic, copies are cheap."""
         shape = self.output_shape(operands)
-        mixtures = lax.broadcast_shapes(*(operands[name].shape[:-1] for name in self.params))
+        mixtures = lax.broadcast_shapes(*(operands[name].shape[:-1] for name in _PARAMS))
         if self._has_param_gradients:
             mixtures = self.result_shape("d_weight", shape)[:-1]
         return {
-            name: jnp.broadcast_to(x, (*mixtures, x.shape[-1]) if name in self.params else shape)
+            name: jnp.broadcast_to(x, (*mixtures, x.shape[-1]) if name in _PARAMS else shape)
             for name, x in operands.items()
         }
 
     def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for a GPU's tables, and for its warps' shares of the parameter gradients."""
         size, mixtures = math.prod(output_shape), math.prod(operands["weight"].shape[:-1])
-        tables = mixtures * (4 * self.components + 12) + min_dim(512 * mixtures, size // 2)
+        room = _native.PotentialRoom(self.components)
+        tables = mixtures * room.table + min_dim(
+            mixtures * room.bins, size // room.elements_per_bin_value
+        )
         if not self._has_param_gradients:
             return tables
-        share = 3 * self.components
-        # A share for each warp that has work, up to what a GPU holds, and to x's size or 8 MB.
-        spare = min_dim(share * min_dim(size // 32, 4608), max_dim(size, 2**21))
-        return tables + mixtures * share + spare
+        # As many shares as can have work, up to x's size or 8 MB.
+        shares = min_dim(size // room.elements_per_share, room.most_shares)
+        return tables + mixtures * room.share + min_dim(shares * room.share, max_dim(size, 2**21))
 
-    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
-        return operands | {"f_prime": results["f_prime"]}
+    def saving(self, operands: Names) -> tuple[Self, Names]:
+        return self, (*operands, "f_prime")
 
-    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        return {name: x for name, x in residuals.items() if name != "f_prime"} | cotangents
-
-    def known_gradients(self, residuals: Arrays, cotangents: Arrays) -> Arrays | None:
-        """A score is just f'. Differentiating it again then reaches the backward kernel."""
-        if self.results == ("d_x",) and "f_prime" in residuals and "d_f_prime" not in cotangents:
-            return {"d_x": cotangents["d_f"] * residuals["f_prime"]}
-        return None
+    def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
+        if self.results == ("d_x",) and "f_prime" in kept and "d_f_prime" not in cotangents:
+            # A score is just f'. Differentiating it again then reaches the backward kernel.
+            return {"d_x": cotangents["d_f"] * kept["f_prime"]}
+        return run(self, {name: x for name, x in kept.items() if name != "f_prime"} | cotangents)
 
     @property
     def _has_param_gradients(self) -> bool:

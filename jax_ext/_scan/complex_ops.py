@@ -21,6 +21,8 @@ class Complex:
 
     re: Value
     im: Value
+    factors: tuple["Complex", "Complex"] | None = None
+    """Those whose product it is."""
 
     @property
     def is_zero(self) -> bool:
@@ -32,7 +34,13 @@ class Complex:
     def __add__(self, other: Any) -> "Complex":
         if not isinstance(other, Complex):
             return Complex(self.re + other, self.im)
-        return Complex(self.re + other.re, self.im + other.im)
+        factors, addend = (self.factors, other) if self.factors else (other.factors, self)
+        if factors is None:
+            return Complex(self.re + other.re, self.im + other.im)
+        # In this order, a gate near 1 leaves one rounding at the state's scale, as a real one does.
+        x, y = factors
+        re = apply("fma", x.re, y.re, apply("fma", -x.im, y.im, addend.re))
+        return Complex(re, apply("fma", x.re, y.im, apply("fma", x.im, y.re, addend.im)))
 
     def __sub__(self, other: Any) -> "Complex":
         return self + -other
@@ -45,9 +53,8 @@ class Complex:
             return Complex(self.re * other, self.im * other)
         if self.im.is_zero or other.im.is_zero:
             return other * self.re if self.im.is_zero else self * other.re
-        return Complex(
-            self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
-        )
+        re, im = self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
+        return Complex(re, im, (self, other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -59,7 +66,8 @@ class Complex:
         # Scaled first, so that no square overflows. Any direction will do for an infinite one.
         is_infinite = other.is_infinite()
         scale = select(is_infinite, math.inf, apply("max", abs(other.re), abs(other.im)))
-        unit = Complex(*(select(is_infinite, 1, part / scale) for part in (other.re, other.im)))
+        re, im = (select(is_infinite, 1, part / scale) for part in (other.re, other.im))
+        unit = Complex(re, im)
         return self * (unit.conjugate() / (unit.re * unit.re + unit.im * unit.im)) / scale
 
     def __rtruediv__(self, other: float) -> "Complex":
@@ -93,8 +101,8 @@ def _from_real(x: Value) -> Complex:
 
 
 def _select_n(which: Value, *cases: Complex) -> Complex:
-    parts = [case.re for case in cases], [case.im for case in cases]
-    return Complex(*(real_ops.select_n(which, *each) for each in parts))
+    re, im = [case.re for case in cases], [case.im for case in cases]
+    return Complex(real_ops.select_n(which, *re), real_ops.select_n(which, *im))
 
 
 def _is_origin(z: Complex) -> Value:

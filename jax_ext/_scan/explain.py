@@ -92,7 +92,7 @@ def _explained(call: Call, operands: Operands) -> Explanation:
         "In the kernel": _listed(cell.step.graph.equations),
         "After the kernel": _listed(split.after),
         "Elements": _elements(cell),
-        "Saved": f"{_count(len(cell.inputs), 'input')}, and the state every {spec.interval} steps",
+        "Saved": _saved(cell, spec.interval),
         "Forward pass": _composition(forward),
     }
     cuda = f"// The forward pass\n\n{forward.cuda}"
@@ -122,6 +122,13 @@ def _label(equation: Equation) -> str:
 def _elements(cell: Cell) -> str:
     values = sum(port.layout.value_count for port in cell.states)
     return f"{' × '.join(map(str, cell.domain.shape))}, each with {_count(values, 'state value')}"
+
+
+def _saved(cell: Cell, interval: int) -> str:
+    inputs = _count(len(cell.inputs) - len(cell.unread_inputs), "input")
+    if cell.recalled:
+        return f"{inputs}, and {_count(len(cell.recalled), 'output')} in place of the state"
+    return f"{inputs}, and the state every {interval} steps"
 
 
 def _count(number: int, noun: str) -> str:

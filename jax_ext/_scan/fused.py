@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jax_ext._core import derivative
 from jax_ext._core.spec import Arrays
 from jax_ext._scan.call import Call
-from jax_ext._scan.cell import TICKS, Cell
+from jax_ext._scan.cell import Cell
 from jax_ext._scan.graph import Environment, Equation, Var
 from jax_ext._scan.layout import Layout
 from jax_ext._scan.padding import Padding
 from jax_ext._scan.passes import CellPass
+from jax_ext._scan.program import TICKS
 from jax_ext._scan.reference import time_first
-from jax_ext._scan.spec import names_of
 from jax_ext._scan.stages import Stages
 from jax_ext._sharding.operands import partitions, sharded_as
 
@@ -41,31 +40,20 @@ class Rows(NamedTuple):
 
 
 def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) -> CellPass:
-    program, domain = cell.forward, cell.domain
-    analysis = program.analysis(backward=False, has_flags=flags is not None, has_inits=has_inits)
+    domain = cell.domain
     summed = [*cell.params, *(cell.states if has_inits else ())]
     own_axes = {axis for port in summed if port.layout.var.is_inexact for axis in port.layout.axes}
     row_axes = sorted(own_axes - {len(domain.shape) - 1})
-    return CellPass(
-        cell=cell,
-        program=program,
+    return CellPass.forward_of(
+        cell,
+        call.length,
         rows=flags,
         has_inits=has_inits,
-        interval=_interval(analysis.interval, call.length),
         time_axis=domain.time_axis,
         reverse=call.reverse,
-        state_dtype=np.dtype(analysis.state_dtype),
-        results=names_of(cell.outputs, "output") + names_of(cell.states, "final_carry"),
         implementation=call.implementation,
         group_axes=tuple(axis + (axis >= domain.time_axis) for axis in row_axes),
     )
-
-
-def _interval(longest: int, steps: int) -> int:
-    """The backward kernel computes whole intervals, so a short sequence gets a short one."""
-    if jax.export.is_symbolic_dim(steps):
-        return longest
-    return min(longest, 1 << max(steps - 1, 0).bit_length())
 
 
 def run(

@@ -217,22 +217,32 @@ class Graph:
                 found.update(equation.outputs)
         return found
 
-    def pull_back(self, moving: Sequence[int], seeded: Sequence[int]) -> "Graph":
+    def pull_back(
+        self, moving: Sequence[int], seeded: Sequence[int], *, shares_results: bool = False
+    ) -> "Graph":
         """This graph and its derivative, by JAX's own rules and the user's.
 
         It also takes cotangents of the `seeded` outputs, and also gives the `moving` inputs' ones.
+        With `shares_results`, its results are those that the rules compute for the derivative.
         """
-        seeds = [self.outputs[index] for index in seeded]
-        return self._with(lambda f, at, x: jax.vjp(f, *at)[1](x), moving, seeded, seeds)
+
+        def derivative(function: Any, starts: Any, given: Any) -> Any:
+            _, pull_back, results = jax.vjp(function, *starts, has_aux=True)
+            return results if shares_results else None, pull_back(given)
+
+        return self._with(derivative, moving, seeded, [self.outputs[index] for index in seeded])
 
     def push_forward(self, moving: Sequence[int], seeded: Sequence[int]) -> "Graph":
         """The same from the inputs' tangents to the outputs'."""
-        seeds = [self.inputs[index] for index in moving]
-        return self._with(lambda f, at, x: jax.jvp(f, at, x)[1], moving, seeded, seeds)
+
+        def derivative(function: Any, starts: Any, given: Any) -> Any:
+            return None, jax.jvp(function, starts, given, has_aux=True)[1]
+
+        return self._with(derivative, moving, seeded, [self.inputs[index] for index in moving])
 
     def _with(
         self,
-        derivative: Callable[..., Sequence[Array]],
+        derivative: Callable[..., tuple[Sequence[Array] | None, Sequence[Array]]],
         moving: Sequence[int],
         seeded: Sequence[int],
         seeds: Sequence[Var],
@@ -240,13 +250,13 @@ class Graph:
         def both(*values: Array) -> list[Array]:
             operands, given = values[: len(self.inputs)], list(values[len(self.inputs) :])
 
-            def seeded_results(*moved: Array) -> list[Array]:
+            def seeded_results(*moved: Array) -> tuple[list[Array], list[Array]]:
                 replaced = dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))
                 results = self(*replaced.values())
-                return [results[index] for index in seeded]
+                return [results[index] for index in seeded], results
 
-            starts = [operands[index] for index in moving]
-            return [*self(*operands), *derivative(seeded_results, starts, given)]
+            results, derived = derivative(seeded_results, [operands[i] for i in moving], given)
+            return [*(results or self(*operands)), *derived]
 
         return Graph.traced(both, (var.aval for var in (*self.inputs, *seeds)))
 

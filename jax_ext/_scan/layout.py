@@ -125,6 +125,15 @@ class Stream(NamedTuple):
     def value_count(self) -> int:
         return self.blocks * self.interleaved * (1 + (self.dtype.kind == "c"))
 
+    def values(self, array: Array) -> list[Array]:
+        """An array for each of the program's values that it holds."""
+        blocks = (
+            x.reshape(*x.shape[:-1], -1, self.interleaved)
+            for x in jnp.split(array, self.blocks, -1)
+        )
+        elements = [x[..., at] for x in blocks for at in range(self.interleaved)]
+        return [y for x in elements for y in ((x.real, x.imag) if self.dtype.kind == "c" else (x,))]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Port:

@@ -5,32 +5,51 @@ They run the user's own equations, since a program no longer knows its derivativ
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ext._core.spec import Arrays, cotangent
-from jax_ext._scan import reference
+from jax_ext._core.checks import Shape
+from jax_ext._core.roles import cotangent, primal
+from jax_ext._core.spec import Arrays
+from jax_ext._scan import recall, reference
+from jax_ext._scan.graph import Step
+from jax_ext._scan.layout import Port
 from jax_ext._scan.padding import Padding
-from jax_ext._scan.spec import CellSpec
-from jax_ext._sharding.operands import partitions
+from jax_ext._scan.spec import CellSpec, names_of
+from jax_ext._sharding.operands import partitions, varying_axes, varying_over
 
 
 def run(spec: CellSpec, operands: Arrays) -> Arrays:
-    return spec.as_results((_backward if spec.backward else _forward)(spec, operands))
+    shape, states = spec.output_shape(operands), spec.cell.states
+    left_out = names_of(states, "initial_carry")
+    left_out += names_of(spec.cell.unread_inputs if spec.backward else (), "input")
+    zeros = {name: _zeros(spec, name, shape) for name in left_out if name not in operands}
+    operands = varying_over(varying_axes(operands), zeros) | operands
+    if spec.backward:
+        return spec.as_results(_backward(spec, operands, shape))
+    return spec.as_results(_forward(spec, spec.cell.step, operands, shape))
 
 
-def _backward(spec: CellSpec, operands: Arrays) -> Arrays:
+def _zeros(spec: CellSpec, name: str, shape: Shape) -> Array:
+    return jnp.zeros(spec.result_shape(name, shape), spec.role(name).dtype)
+
+
+def _backward(spec: CellSpec, operands: Arrays, shape: Shape) -> Arrays:
     """It starts again from the operands, so the saved states have no part in its derivative."""
-    given = {name.removeprefix("d_"): x for name, x in operands.items() if name.startswith("d_")}
-    unread = {*map(cotangent, given), *spec.saved_results}
+    given = {primal(name): x for name, x in operands.items() if name != primal(name)}
+    unread = {*map(cotangent, given), *spec.saved}
     primals = {name: x for name, x in operands.items() if name not in unread}
-    shape = spec.output_shape(operands)
+    step = spec.cell.step
+    if spec.cell.recalled:
+        with jax.sharding.use_abstract_mesh(spec.cell.mesh):
+            step = recall.replayed(step, spec.program.moving, spec.program.seeded)
 
     def forward(moved: Arrays) -> Arrays:
-        results = _forward(spec, primals | moved, shape)
+        results = _forward(spec, step, primals | moved, shape)
         return {name: results[name] for name in given}
 
     results, pull_back = jax.vjp(forward, spec.moving_operands(operands))
@@ -38,35 +57,52 @@ def _backward(spec: CellSpec, operands: Arrays) -> Arrays:
     return {cotangent(name): gradient for name, gradient in gradients.items()}
 
 
-def _forward(spec: CellSpec, operands: Arrays, shape: tuple[int, ...] | None = None) -> Arrays:
-    shape = shape or spec.output_shape(operands)
-
-    def expanded(array: Array) -> Array:
-        sizes = (shape[a] if a in spec.mapped_axes else n for a, n in enumerate(array.shape))
-        return jnp.broadcast_to(array, tuple(sizes))
-
-    function = functools.partial(_unmapped, spec, shape[spec.time_axis])
+def _forward(spec: CellSpec, step: Step, operands: Arrays, shape: Shape) -> Arrays:
+    function = functools.partial(_unmapped, spec, step, shape[spec.time_axis])
+    if spec.maps_channels:
+        function = functools.partial(_over_channels, spec, function, shape[-1])
     for axis in spec.mapped_axes:
-        function = jax.vmap(function, axis, axis)
-    return function(jax.tree.map(expanded, operands))
+        function = functools.partial(_over, function, axis, shape[axis])
+    return function(operands)
 
 
-def _unmapped(spec: CellSpec, steps: int, operands: Arrays) -> Arrays:
+def _over(function: Callable[[Arrays], Arrays], axis: int, size: int, operands: Arrays) -> Arrays:
+    """`vmap`, for operands that may broadcast."""
+    shared = {name: x.squeeze(axis) for name, x in operands.items() if x.shape[axis] == 1}
+    own = {name: x for name, x in operands.items() if name not in shared}
+    return jax.vmap(lambda own: function(shared | own), axis, axis, axis_size=size)(own)
+
+
+def _over_channels(
+    spec: CellSpec, function: Callable[[Arrays], Arrays], channels: int, operands: Arrays
+) -> Arrays:
+    def by_block(name: str, array: Array) -> Array:
+        blocks = spec.role(name).blocks
+        return array.reshape(*array.shape[:-1], blocks, array.shape[-1] // blocks)
+
+    results = _over(function, -1, channels, {n: by_block(n, x) for n, x in operands.items()})
+    return {n: x.reshape(*x.shape[:-2], x.shape[-2] * channels) for n, x in results.items()}
+
+
+def _unmapped(spec: CellSpec, step: Step, steps: int, operands: Arrays) -> Arrays:
     cell, domain = spec.cell, spec.cell.domain
+    streams: list[tuple[str, Port]] = [("input", port) for port in cell.inputs]
+    streams += [("output", port) for port in cell.recalled] if spec.backward else []
     padding = flags = None
     if spec.rows is not None:
         padding = Padding.of(operands["flags"], domain.time_axis, spec.reverse)
         flags = spec.rows.unblocked(operands["flags"][..., None, :, None], 0)
-        of_rows = (port for port in cell.inputs if port.layout.axes >= spec.rows.axes)
-        names = [name for port in of_rows for name in port.names("input")]
+        of_rows = (each for each in streams if each[1].layout.axes >= spec.rows.axes)
+        names = [name for prefix, port in of_rows for name in port.names(prefix)]
         operands = operands | {name: padding.replayed(operands[name]) for name in names}
 
     loop = _loop(
         spec,
+        step,
         steps,
         [port.unpack("param", operands) for port in cell.params],
         [port.unpack("initial_carry", operands) for port in cell.states],
-        [port.unpack("input", operands, 0) for port in cell.inputs],
+        [port.unpack(prefix, operands, 0) for prefix, port in streams],
         flags,
         [port.unpack("init", operands) for port in cell.states] if spec.has_inits else None,
     )
@@ -74,11 +110,12 @@ def _unmapped(spec: CellSpec, steps: int, operands: Arrays) -> Arrays:
     for port, output in zip(cell.outputs, loop.outputs, strict=True):
         results |= port.pack("output", output, 0)
     for port, final, states in zip(cell.states, loop.final_states, loop.states, strict=True):
-        in_turn = jnp.flip(states, 0) if spec.reverse else states
-        results |= port.pack("saved", in_turn[spec.interval :: spec.interval], 0)
         results |= port.pack("final_carry", final)
+        if spec.saved[0] in spec.results:
+            in_turn = jnp.flip(states, 0) if spec.reverse else states
+            results |= port.pack("saved", in_turn[spec.interval :: spec.interval], 0)
 
-    unmapped = dataclasses.replace(spec, program=cell.forward, time_axis=domain.time_axis)
+    unmapped = dataclasses.replace(spec, time_axis=domain.time_axis)
     shape = domain.with_time(domain.shape, steps)
     results = {n: jnp.broadcast_to(x, unmapped.result_shape(n, shape)) for n, x in results.items()}
     if padding is not None:
@@ -86,10 +123,12 @@ def _unmapped(spec: CellSpec, steps: int, operands: Arrays) -> Arrays:
     return results
 
 
-def _loop(spec: CellSpec, steps: int, *operands: Any) -> reference.Loop:
+def _loop(spec: CellSpec, step: Step, steps: int, *operands: Any) -> reference.Loop:
     """The kernel's axes are automatic. The user's equations need those that they were traced on."""
-    step, mesh = spec.cell.step, spec.cell.mesh
-    loop = functools.partial(reference.run, step, length=steps, reverse=spec.reverse)
+    mesh = spec.cell.mesh
+    loop = functools.partial(
+        reference.run, step, length=steps, reverse=spec.reverse, scans_params=True
+    )
     if not mesh.explicit_axes:
         return loop(*operands)
     params, states = ([partitions(x.aval) for x in each] for each in (step.params, step.states))

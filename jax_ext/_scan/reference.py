@@ -39,16 +39,25 @@ def run(
     length: int,
     reverse: bool,
     unroll: int | bool = 1,
+    scans_params: bool = False,
 ) -> Loop:
-    """Time comes first, and `flags` is `[T, ...]`. Padded steps' inputs must have been replayed."""
+    """Time comes first, and `flags` is `[T, ...]`. Padded steps' inputs must have been replayed.
+
+    Without `inits`, segments start from 0. The gradients of parameters that are scanned are summed
+    as a tree. In the loop's carry, rounding would add up, but no copy is made for each step.
+    """
+    copies = [jnp.broadcast_to(x, (length, *x.shape)) for x in params if scans_params]
     stand_ins: list[Array] = []
     if flags is not None:
         padding = Padding.of(flags, 0, reverse)
         stand_ins = [padding.borrowed(start[None])[0] for start in starts]
+        inits = inits or [jnp.zeros_like(start) for start in starts]
         params = [padding.guarded(param) for param in params]
 
     def advance(states: list[Array], own: Any) -> tuple[list[Array], Any]:
-        flag, operands = own
+        flag, operands, copied = own
+        if flag is not None:
+            copied = [padding.guarded(param) for param in copied]
 
         def unless(kind: StepFlag, usual: Sequence[Array], others: Sequence[Array]) -> list[Array]:
             if flag is None:
@@ -56,12 +65,14 @@ def run(
             return [where(kind.marks(flag), *pair) for pair in zip(others, usual, strict=True)]
 
         seen = states if inits is None else unless(StepFlag.FROM_NOTHING, states, inits)
-        results = step.graph(*params, *unless(StepFlag.PADDING, seen, stand_ins), *operands)
+        seen = unless(StepFlag.PADDING, seen, stand_ins)
+        results = step.graph(*(copied or params), *seen, *operands)
         next_states = unless(StepFlag.PADDING, results[: len(states)], states)
         return next_states, (results[len(states) :], states)
 
-    steps = None if inputs or flags is not None else length  # A symbolic one cannot be passed.
+    # A symbolic length cannot be passed.
+    steps = None if inputs or copies or flags is not None else length
     final, (outputs, states) = lax.scan(
-        advance, list(starts), (flags, inputs), steps, reverse, unroll
+        advance, list(starts), (flags, inputs, copies), steps, reverse, unroll
     )
     return Loop(final, outputs, states)

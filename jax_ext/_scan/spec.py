@@ -1,6 +1,7 @@
 """The operands and results of a cell's two kernels."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -8,16 +9,14 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jax_ext import _native
 from jax_ext._core.checks import Shape
-from jax_ext._core.spec import Arrays, Names, SequencePass, cotangent
-from jax_ext._scan.cell import Cell, Program
+from jax_ext._core.roles import Kind, Role, cotangent
+from jax_ext._core.spec import Arrays, Names, Run, SequencePass
+from jax_ext._scan.cell import Cell
 from jax_ext._scan.layout import Layout, Port, Stream
-
-_SHORTEST_TILE = 256
-"""A call has scratch to split time among a GPU's blocks, in tiles of this many steps or more."""
+from jax_ext._scan.program import TICKS, Program
 
 
 def names_of(ports: Sequence[Port], prefix: str) -> Names:
@@ -35,10 +34,26 @@ class CellSpec(SequencePass):
     rows: Layout | None = dataclasses.field(repr=False)
     """How the flags lie, if there are any."""
     has_inits: bool
+    """If not, segments start from 0."""
     interval: int
     """Every how many steps the states are saved."""
     mapped_axes: tuple[int, ...] = ()
-    """Those that `vmap` has added to the cell's domain."""
+    """The batch axes that the cell's domain lacks, such as those that `vmap` has added."""
+    maps_channels: bool = False
+    """Whether the domain is a single channel, and stands for each."""
+
+    @classmethod
+    def forward_of(cls, cell: Cell, steps: int, **fields: Any) -> Self:
+        has_flags, has_inits = fields["rows"] is not None, fields["has_inits"]
+        analysis = cell.forward.analysis(backward=False, has_flags=has_flags, has_inits=has_inits)
+        interval = analysis.interval
+        if not jax.export.is_symbolic_dim(steps):
+            # The backward kernel computes whole intervals, so a short sequence gets a short one.
+            interval = min(interval, 1 << max(steps - 1, 0).bit_length())
+        dtype = np.dtype(analysis.state_dtype)
+        results = names_of(cell.outputs, "output") + names_of(cell.states, "final_carry")
+        own: dict[str, Any] = {"interval": interval, "state_dtype": dtype, "results": results}
+        return cls(cell=cell, program=cell.forward, **own, **fields)
 
     def analysis(self, program: Program, *, backward: bool) -> _native.Analysis:
         has_flags = self.rows is not None
@@ -50,17 +65,22 @@ class CellSpec(SequencePass):
             self, program=program, results=results, backward=backward, state_dtype=dtype
         )
 
-    @property
-    def _streams(self) -> dict[str, Stream]:
-        return {stream.name: stream for stream in (*self.program.inputs, *self.program.outputs)}
+    @functools.cached_property
+    def roles(self) -> Mapping[str, Role]:
+        def intervals(steps: int) -> int:
+            return jax.core.max_dim(steps - 1, 0) // self.interval
 
-    @property
-    def large_operands(self) -> Names:
-        return tuple(stream.name for stream in self.program.inputs)
-
-    @property
-    def params(self) -> Names:
-        return names_of(self.cell.params, "param") + names_of(self.cell.states, "init")
+        cell, param = self.cell, Role(Kind.PARAM, self.state_dtype)
+        params = [*cell.params, *cell.forward.constants, *self.program.constants]
+        roles = dict.fromkeys(names_of(params, "param") + names_of(cell.states, "init"), param)
+        for port in cell.states:
+            carries = port.names("initial_carry") + port.names("final_carry")
+            roles |= dict.fromkeys(carries, Role(Kind.ROWS, port.dtype))
+            roles |= dict.fromkeys(port.names("saved"), Role(Kind.ROWS, port.dtype, 1, intervals))
+        others = Stream("flags", np.dtype(np.uint8)), Stream(TICKS, np.dtype(bool))
+        for x in (*cell.forward.inputs, *cell.forward.outputs, *others):
+            roles[x.name] = Role(Kind.STEPS, x.dtype, x.blocks * x.interleaved)
+        return roles
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -74,78 +94,48 @@ class CellSpec(SequencePass):
             "interval": np.int64(self.interval),
         }
 
-    def output_shape(self, operands: Mapping[str, Any]) -> Shape:
-        shapes = (x.shape[:-1] for name, x in operands.items() if not name.startswith("saved"))
-        return (*lax.broadcast_shapes(*shapes), operands["initial_carry0"].shape[-1])
-
-    def axes_of(self, name: str, rank: int) -> set[int]:
-        if self.is_param_gradient(name):
-            return {*self.group_axes, rank - 1}
-        has_steps = name == "flags" or name in self._streams
-        return {axis for axis in range(rank) if has_steps or axis != self.time_axis}
-
-    def cuttable_axes(self, rank: int) -> set[int]:
-        return set(range(rank - any(x.blocks * x.interleaved > 1 for x in self._streams.values())))
-
-    def result_shape(self, result: str, output_shape: Shape) -> Shape:
-        shape = list(super().result_shape(result, output_shape))
-        if result.startswith("saved"):
-            steps = output_shape[self.time_axis]
-            shape[self.time_axis] = jax.core.max_dim(steps - 1, 0) // self.interval
-        if stream := self._streams.get(result):
-            shape[-1] *= stream.blocks * stream.interleaved
-        return tuple(shape)
-
-    def result_dtype(self, result: str) -> np.dtype:
-        if stream := self._streams.get(result):
-            return stream.dtype
-        if self.is_param_gradient(result):
-            return self.state_dtype
-        number = int(result.removeprefix(result.rstrip("0123456789")))
-        return next(port.dtype for port in self.cell.states if number in port.numbers)
-
     def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for each row's share of the parameter gradients, or for a GPU to split time."""
-        shares = sum(map(self.is_param_gradient, self.results))
-        values = shares
-        if tile_values := self.analysis(self.program, backward=self.backward).tile_values:
-            tiles = output_shape[self.time_axis] // _SHORTEST_TILE
-            values = jax.core.max_dim(shares, tiles * (tile_values + shares))
+        values = sums = sum(map(self.is_param_gradient, self.results))
+        data_bytes = max(x.dtype.itemsize for x in (*self.program.inputs, *self.program.outputs))
+        analysis = self.analysis(self.program, backward=self.backward)
+        if rate := analysis.scratch_rate(sums, data_bytes):
+            values = jax.core.max_dim(sums, rate[0] * (output_shape[self.time_axis] // rate[1]))
         return math.prod(self.result_shape("final_carry0", output_shape)) * values
 
     @property
-    def saved_results(self) -> Names:
+    def saved(self) -> Names:
         return names_of(self.cell.states, "saved")
 
-    def residuals(self, operands: Arrays, results: Arrays) -> Arrays:
-        return operands | {name: results[name] for name in self.saved_results}
+    def saving(self, operands: Names) -> tuple[Self, Names]:
+        cell = self.cell
+        needed = names_of(cell.recalled, "output") or self.saved
+        unread = names_of(cell.unread_inputs, "input")
+        results = tuple(dict.fromkeys(self.results + needed))
+        saving = dataclasses.replace(self, program=cell.forward).only(results)
+        return saving, tuple(name for name in operands if name not in unread) + needed
 
-    def parts(self, given: Names) -> list[Self]:
-        program = self.cell.backward(self.results, given)
+    def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
+        program = self.cell.backward(self.results, cotangents)
         if program is None:
-            return []
+            return {}
         of_states = (f"d_{kind}{n}" for kind in ("initial_carry", "init") for n in program.adjoints)
         optional = [name for name in (*program.param_gradients, *of_states) if name in self.results]
-        results = (*(stream.name for stream in program.outputs), *optional)
-        return [self.running(program, results, backward=True)] if results else []
+        if not (results := (*(stream.name for stream in program.outputs), *optional)):
+            return {}
+        read = {x.name for x in program.inputs}
+        read |= {cotangent(f"final_carry{number}") for number in program.adjoints}
+        constants = program.constant_arrays().items()
+        operands = kept | {name: jnp.expand_dims(x, self.mapped_axes) for name, x in constants}
+        operands |= {name: x for name, x in cotangents.items() if name in read}
+        return run(self.running(program, results, backward=True), operands)
 
     def giving(self, used: Names) -> Self:
-        saves = not {*used}.isdisjoint(self.saved_results)
-        results = tuple(x for x in self.results if x in used or (saves and x in self.saved_results))
-        return self.only(results)
+        saves = not {*used}.isdisjoint(self.saved)
+        return self.only(tuple(x for x in self.results if x in used or (saves and x in self.saved)))
 
     def only(self, results: Names) -> Self:
         return self.running(self.program.writing(results), results, backward=self.backward)
-
-    def backward_operands(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        carried = (cotangent(f"final_carry{number}") for number in self.program.adjoints)
-        read = {*self._streams, *carried}
-        constants = self.program.constant_arrays()
-        return (
-            residuals
-            | {name: jnp.expand_dims(x, self.mapped_axes) for name, x in constants.items()}
-            | {name: x for name, x in cotangents.items() if name in read}
-        )
 
     def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
         axes = sorted([new_axis, *(axis + (axis >= new_axis) for axis in self.mapped_axes)])

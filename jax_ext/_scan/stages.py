@@ -10,9 +10,10 @@ import numpy as np
 
 from jax_ext._scan import linearity, lowering, moves
 from jax_ext._scan.axes import Axes, Placement
-from jax_ext._scan.cell import MAX_OPERATIONS, TOO_LONG, Cell
+from jax_ext._scan.cell import Cell
 from jax_ext._scan.graph import CALLS, Equation, Graph, Step, Var
 from jax_ext._scan.layout import Domain, Layout
+from jax_ext._scan.program import MAX_OPERATIONS, TOO_LONG
 from jax_ext._scan.refusal import RefusalError
 
 MAX_STATE_VALUES = 16

@@ -2,16 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jax_ext._core import checks
-from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.checks import Shape
 from jax_ext._sequence.steps import (
     StepFlag,
     as_positions,
@@ -21,21 +20,6 @@ from jax_ext._sequence.steps import (
     turns_along,
     with_rank,
 )
-
-
-class CommonOptions(TypedDict, total=False):
-    """The keywords of every sequence op but the two that its carry's type decides."""
-
-    reset_carry: ArrayLike | None
-    seq_lengths: ArrayLike | None
-    segment_ids: ArrayLike | None
-    reverse: bool
-    time_major: bool
-    implementation: Implementation
-
-
-class SequenceOptions(CommonOptions, total=False):
-    initial_carry: ArrayLike | None
 
 
 @jax.tree_util.register_dataclass
@@ -169,16 +153,19 @@ class Sequences:
         """A `StepFlag` for each step, or `None` if every row is one whole segment."""
         return self._flags(self.valid())
 
-    def explicit_flags(self) -> Array | None:
-        """Flags that mark every start from nothing, even where a zero carry could stand for it."""
+    def fresh_steps(self) -> Array | None:
+        """Which steps start from nothing, even where a zero carry could stand for it.
+
+        `None` if none does.
+        """
         valid, resets = self.valid(), self._resets()
         if valid is None and self.initial_carry is not None and resets is None:
-            return None  # Nothing starts from nothing.
+            return None
         flags = self._flags(jnp.ones_like(self._positions(), bool) if valid is None else valid)
-        if flags is None or resets is None:
-            return flags
-        is_reset = StepFlag.FROM_CARRY.marks(flags) & resets
-        return jnp.where(is_reset, np.uint8(StepFlag.FROM_NOTHING), flags)
+        if flags is None:
+            return None
+        is_fresh = StepFlag.FROM_NOTHING.marks(flags)
+        return is_fresh if resets is None else is_fresh | StepFlag.FROM_CARRY.marks(flags) & resets
 
     def _flags(self, valid: Array | None) -> Array | None:
         if valid is None or self.shape[self.time_axis] == 0:

@@ -9,10 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ext._conv.api import ACTIVATIONS, Activation, causal_conv, row_conv
-from jax_ext._conv.spec import MAX_TAPS
 from jax_ext._core import checks
 from jax_ext._core.checks import Implementation, Shape
 from jax_ext._core.dtypes import data_dtype
+from jax_ext._native import MAX_TAPS
 from jax_ext._sequence.options import Sequences
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import check_features, in_dtype

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from jax_ext._core import checks
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import state_dtype
+from jax_ext._native import MAX_COMPONENTS
 from jax_ext._potential.api import gmm_potential
-from jax_ext._potential.spec import MAX_COMPONENTS
 from jax_ext.nnx._initial_values import check_sources
 from jax_ext.nnx._inputs import in_dtype
 

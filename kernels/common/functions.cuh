@@ -41,29 +41,21 @@ __device__ inline double square_root(double z) { return sqrt(z); }
 __device__ inline float exponential(float z) { return power_of_two(z * 1.442695041f); }
 __device__ inline double exponential(double z) { return exp(z); }
 
-template <class Real> __device__ Real sigmoid(Real z) { return reciprocal(1 + exponential(-z)); }
+__device__ inline double exponential_minus_one(double z) { return expm1(z); }
 
-__device__ inline double low_latency_tanh(double z) { return tanh(z); }
+__device__ inline float exponential_minus_one(float z) {
+  const float series = z * fmaf(z, fmaf(z, fmaf(z, fmaf(z, fmaf(z, 1 / 720.f, 1 / 120.f), 1 / 24.f), 1 / 6.f), 1 / 2.f), 1);
+  return fabs(z) < 0.25f ? series : exponential(z) - 1;
+}
+
+template <class Real> __device__ Real sigmoid(Real z) { return reciprocal(1 + exponential(-z)); }
 
 // Only one operation follows the reciprocal, where `tanhf` has four. It takes more registers.
 __device__ inline float low_latency_tanh(float z) {
   const float s = z * z, sign = copysignf(1, z);
   // A minimax fit below 0.6, where 1 - 2 / (1 + exp(2|z|)) would cancel.
-  const float series = -0.333333f + s * (0.13331924f + s * (-0.05378383f + s * (0.020795973f - s * 0.0058951597f)));
+  const float series = fmaf(s, fmaf(s, fmaf(s, fmaf(s, -0.0058951597f, 0.020795973f), -0.05378383f), 0.13331924f), -0.333333f);
   const bool is_small = fabs(z) < 0.6f;
-  const float shortfall = reciprocal(0.5f + 0.5f * power_of_two(fabs(z) * 2.885390082f));
-  return fmaf(is_small ? -0.f : -sign, shortfall, is_small ? z * (1 + s * series) : sign);
-}
-
-template <class Real> struct ExpAndExpm1 {
-  Real value, minus_one;
-};
-
-__device__ inline ExpAndExpm1<double> exp_and_expm1(double z) { return {exp(z), expm1(z)}; }
-
-__device__ inline ExpAndExpm1<float> exp_and_expm1(float z) {
-  const float series = z + z * z * (1 / 2.f + z * (1 / 6.f + z * (1 / 24.f + z * (1 / 120.f + z * (1 / 720.f)))));
-  const float value = exponential(z);
-  const bool would_cancel = fabs(z) < 0.25f;
-  return {would_cancel ? 1 + series : value, would_cancel ? series : value - 1};
+  const float shortfall = reciprocal(fmaf(0.5f, power_of_two(fabs(z) * 2.885390082f), 0.5f));
+  return fmaf(is_small ? -0.f : -sign, shortfall, is_small ? z * fmaf(s, series, 1) : sign);
 }

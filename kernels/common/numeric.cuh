@@ -44,6 +44,9 @@ template <class T> __device__ __forceinline__ T computed_now(T value) {
 struct Float16 { unsigned short bits; };
 struct BFloat16 { unsigned short bits; };
 
+template <class T> constexpr bool kIsBFloat16 = false;
+template <> constexpr bool kIsBFloat16<BFloat16> = true;
+
 template <class T> __device__ T widen(T value) { return value; }
 
 __device__ inline float widen(BFloat16 half) { return __uint_as_float(unsigned(half.bits) << 16); }
@@ -99,7 +102,13 @@ template <class T, int kCount> struct Pack {
 
   // A pack of one element broadcasts.
   __device__ auto operator[](int index) const {
-    return widen(reinterpret_cast<const T*>(&bits)[kCount == 1 ? 0 : index]);
+    if constexpr (kIsBFloat16<T> && kCount > 1) {
+      // One instruction, where the compiler would take two for an odd element.
+      const unsigned pair = reinterpret_cast<const unsigned*>(&bits)[index / 2];
+      return __uint_as_float(index % 2 ? pair & 0xffff0000u : pair << 16);
+    } else {
+      return widen(reinterpret_cast<const T*>(&bits)[kCount == 1 ? 0 : index]);
+    }
   }
 
   template <class Real> __device__ static Pack of(const Real (&values)[kCount]) {

@@ -1,13 +1,14 @@
 // How a thread finds its channels in an array of sequences. rust/cuda/src/layout.rs is the host's side.
 #pragma once
 
-#include "common/complex.cuh"
 #include "common/functions.cuh"
+#include "common/numeric.cuh"
 
-using Data = DATA;    // inputs, outputs and their gradients
 using State = STATE;  // arithmetic and parameters
 
-constexpr int kBatchAxes = BATCH_AXES;
+#include "generated/arguments.cuh"
+
+constexpr int kBatchAxes = sizeof(Operand::batch_stride) / sizeof(i64);
 constexpr int kWidth = WIDTH;  // the neighbouring channels that a thread takes: a column
 
 // One value for each of a thread's channels.
@@ -15,13 +16,6 @@ template <class T> struct Wide {
   T at[kWidth];
 };
 using Vector = Wide<State>;
-
-// Strides are in bytes, and 0 broadcasts. Steps count in the order that the kernel takes them.
-struct Operand {
-  char* start;  // null if the call left the array out
-  i64 step_stride;
-  i64 batch_stride[kBatchAxes];
-};
 
 // A column of one row.
 struct Place {
@@ -49,8 +43,3 @@ struct Place {
 template <class T> __device__ T* shifted(T* pointer, i64 bytes) {
   return reinterpret_cast<T*>(reinterpret_cast<char*>(pointer) + bytes);
 }
-
-// Where a step's previous state comes from. Mirrors `StepFlag` in rust/core/src/frame.rs.
-enum StepFlag { kPadding, kContinue, kFromNothing, kFromCarry };
-
-__device__ inline StepFlag as_flag(u8 byte) { return StepFlag(byte & 3); }

@@ -4,21 +4,7 @@
 #include "conv/reach.cuh"
 #include "conv/walk.cuh"
 #include "conv/window.cuh"
-#include "common/sum_rows.cuh"
 
-struct Arguments {
-  FilterArguments filter;
-  Operand d_output;
-  Operand slopes;
-  Operand d_x;
-  Operand d_initial_carry;
-  // The first share of each. The others follow it, each laid out as the gradient is.
-  Operand d_w;
-  Operand d_bias;
-  i64 d_w_bytes;
-  i64 d_bias_bytes;
-};
-static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
 static_assert(!kRecomputes || kBands == 1, "SiLU needs the whole filter in one thread");
 
 // A thread's part of the parameters' gradients.

@@ -1,8 +1,9 @@
-// What a convolution kernel is specialised on. rust/cuda/src/conv/variant.rs defines the macros.
+// What a convolution kernel is specialised on. rust/cuda/src/conv/program.rs defines the macros.
 #pragma once
 
 #include "common/operand.cuh"
 
+using Data = DATA;          // inputs, outputs and their gradients
 using Position = POSITION;  // the type of `first_step`
 
 constexpr int kFilter = FILTER;  // W

@@ -4,13 +4,6 @@
 #include "conv/walk.cuh"
 #include "conv/window.cuh"
 
-struct Arguments {
-  FilterArguments filter;
-  Operand output;
-  Operand slopes;
-};
-static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
-
 struct ForwardPass {
   static constexpr int kLead = kTaps - 1;
 

@@ -10,6 +10,11 @@
 // Far enough for a slice's last step to tell whether the filter fits at its first.
 constexpr int kFar = kFilter + kSteps;
 
+// Where a step's previous state comes from. Mirrors `StepFlag` in rust/core/src/frame.rs.
+enum StepFlag { kPadding, kContinue, kFromNothing, kFromCarry };
+
+__device__ inline StepFlag as_flag(u8 byte) { return StepFlag(byte & 3); }
+
 // A warp takes 32 steps of one row, since `reach_pitch` is a multiple of that.
 extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments arguments) {
   const Extents& extents = arguments.extents;
@@ -21,7 +26,7 @@ extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments
 
   // From here on, steps count in the forward pass's order. Those before `first` stand for the carry.
   const i64 step = kBackward ? extents.steps - 1 - walked : walked;
-  const i64 first = arguments.first_valid_step(place);
+  const i64 first = first_valid_step(arguments, place);
   const u8* flags = place.in<u8, false>(arguments.flags);
   const auto flag = [&](i64 at) { return as_flag(__ldg(flags + at * arguments.flags.step_stride)); };
   const auto starts_segment = [&](i64 at) { return at > first && at < extents.steps && flag(at) != kContinue; };

@@ -7,35 +7,11 @@
 
 #include "conv/config.cuh"
 
-// These two mirror rust/cuda/src/conv/mod.rs. Every field is 8 bytes wide.
-struct Extents {
-  i64 steps;
-  i64 columns_per_row;
-  i64 rows;
-  i64 rows_per_group;  // a group's rows add to the same filter gradient
-  i64 runs_per_row;
-  i64 run_steps;  // a multiple of `kSteps`
-  i64 shares;     // the blocks among which a group's runs are dealt
-  i64 reach_pitch;
-  unsigned short* reach;  // see reach.cuh
-  i64 batch[kBatchAxes];
-};
-
-struct FilterArguments {
-  Extents extents;
-  Operand x;
-  Operand w;  // newest tap first
-  Operand bias;
-  Operand flags;  // in the forward pass's order
-  Operand first_step;
-  Operand initial_carry;
-
-  // In the forward pass's order.
-  __device__ i64 first_valid_step(const Place& place) const {
-    if (!kHasFlags || !kHasCarry || !first_step.start) return 0;
-    return min(max(i64(__ldg(place.in<Position, false>(first_step))), 0ll), extents.steps);
-  }
-};
+// In the forward pass's order.
+__device__ inline i64 first_valid_step(const FilterArguments& arguments, const Place& place) {
+  if (!kHasFlags || !kHasCarry || !arguments.first_step.start) return 0;
+  return min(max(i64(__ldg(place.in<Position, false>(arguments.first_step))), 0ll), arguments.extents.steps);
+}
 
 using Element = Pack<Data, kWidth>;
 
@@ -126,7 +102,7 @@ struct Run : Place {
     start = (index - row_in_group * extents.runs_per_row) * extents.run_steps;
     steps = extents.run_steps;
     row_steps = extents.steps;
-    const i64 first_valid = exists ? arguments.first_valid_step(*this) : 0;
+    const i64 first_valid = exists ? first_valid_step(arguments, *this) : 0;
     edge = kBackward ? row_steps - first_valid : first_valid;
   }
 

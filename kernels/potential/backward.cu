@@ -4,21 +4,8 @@
 #include "potential/mixture.cuh"
 #include "potential/shares.cuh"
 #include "potential/tile.cuh"
-#include "common/sum_rows.cuh"
 
 // Any pointer may be null.
-struct Arguments {
-  Call call;
-  const Data* d_f;
-  const Data* d_f_prime;
-  Data* d_x;
-  State* shares;
-  State* d_weight;
-  State* d_mu;
-  State* d_sigma;
-};
-static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
-
 extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
     potential_backward(const __grid_constant__ Arguments arguments) {
   __shared__ Stage values, d_f, d_f_prime;

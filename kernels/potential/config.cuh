@@ -1,5 +1,4 @@
-// What a potential kernel is specialised on, and the arguments that both passes share.
-// rust/cuda/src/potential defines the macros and lays out the arguments.
+// What a potential kernel is specialised on. rust/cuda/src/potential defines the macros and the arguments.
 #pragma once
 
 #include "common/functions.cuh"
@@ -29,43 +28,20 @@ template <class T, class Combine> __device__ T over_lanes(T value, Combine combi
 template <class T> __device__ T least_of_lanes(T value) { return over_lanes(value, [](T a, T b) { return min(a, b); }); }
 template <class T> __device__ T most_of_lanes(T value) { return over_lanes(value, [](T a, T b) { return max(a, b); }); }
 
-// Some of the axes of x, outermost first.
-template <int kCount> struct Axes {
-  struct {
-    i64 size;
-    i64 stride;  // in elements
-  } axes[kCount];
-
-  __device__ i64 offset(i64 index) const {
-    i64 total = 0;
-#pragma unroll
-    for (int axis = kCount - 1; axis > 0; --axis) {
-      const i64 outer = index / axes[axis].size;
-      total += (index - outer * axes[axis].size) * axes[axis].stride;
-      index = outer;
-    }
-    return total + index * axes[0].stride;
-  }
-};
-
 struct Bin;
 struct ComponentPair;
 struct Summary;
 
-// Every field is 8 bytes wide.
-struct Call {
-  i64 mixtures;
-  i64 positions;        // the elements of x that one mixture acts on
-  i64 splits;           // the blocks among which a mixture's positions are dealt
-  i64 bins_per_mixture;
-  const Data* x;
-  const State* weight;  // [mixtures, K]
-  const State* mu;      // [mixtures, K]
-  const State* sigma;   // [mixtures, K], or [mixtures]
-  // In scratch, where `tabulate` writes them.
-  ComponentPair* components;
-  Summary* summaries;
-  Bin* bins;
-  Axes<MIXTURE_AXES> mixture_axes;
-  Axes<POSITION_AXES> position_axes;
-};
+#include "generated/arguments.cuh"
+
+// Where an index into some of the axes of x leads.
+template <int kCount> __device__ i64 offset_along(const Axis (&axes)[kCount], i64 index) {
+  i64 total = 0;
+#pragma unroll
+  for (int axis = kCount - 1; axis > 0; --axis) {
+    const i64 outer = index / axes[axis].size;
+    total += (index - outer * axes[axis].size) * axes[axis].stride;
+    index = outer;
+  }
+  return total + index * axes[0].stride;
+}

@@ -3,13 +3,6 @@
 #include "potential/mixture.cuh"
 #include "potential/tile.cuh"
 
-struct Arguments {
-  Call call;
-  Data* f;
-  Data* f_prime;
-};
-static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
-
 extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
     potential_forward(const __grid_constant__ Arguments arguments) {
   __shared__ Stage values, slopes;

@@ -31,10 +31,10 @@ class Tile {
 
  public:
   __device__ Tile(const Call& call, i64 first_mixture, i64 first_position) : positions_left_(call.positions - first_position) {
-    const i64 mixture = first_mixture + threadIdx.x % kAcross, start = call.mixture_axes.offset(mixture);
+    const i64 mixture = first_mixture + threadIdx.x % kAcross, start = offset_along(call.mixture_axes, mixture);
     each<kItems>([&](int item) {
       const bool exists = mixture < call.mixtures && moved_position(item) < positions_left_;
-      offsets_[item] = exists ? start + call.position_axes.offset(first_position + moved_position(item)) : -1;
+      offsets_[item] = exists ? start + offset_along(call.position_axes, first_position + moved_position(item)) : -1;
     });
   }
 

@@ -6,22 +6,12 @@
 
 #include "scan/tiling.cuh"
 
-using BoardWord = Word<sizeof(Part<State>)>::Type;
+using BoardWord = Word<sizeof(State)>::Type;
 constexpr BoardWord kUnposted = ~BoardWord(0);
 // The words before the first mailbox. The very first counts the blocks that have started.
-constexpr int kBoardHeader = 32;
+constexpr int kBoardHeader = BOARD_HEADER;
 
-struct ClearArguments {
-  BoardWord* board;
-  i64 words;
-};
-
-extern "C" __global__ void clear_board(const ClearArguments arguments) {
-  const i64 threads = i64(gridDim.x) * blockDim.x;
-  for (i64 word = i64(blockIdx.x) * blockDim.x + threadIdx.x; word < arguments.words; word += threads) {
-    arguments.board[word] = kUnposted;
-  }
-}
+__device__ inline BoardWord* board_of(const Extents& extents) { return static_cast<BoardWord*>(extents.board); }
 
 // Numbers the blocks in the order that they start, which CUDA does not promise of `blockIdx`. So a
 // block that waits only for lower numbers waits only for blocks that are running, or done.

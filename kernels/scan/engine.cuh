@@ -1,17 +1,23 @@
-// Runs a pass on the engine that the plan chose. Its state is a `Wide` of any type. It supplies:
+// Runs a pass on the engine that the plan chose. A pass is a `Sweep` that supplies:
 //
-//   column, steps               where this thread works, and how far
 //   Slice                       a slice's operands, in registers
 //   load(Slice&, i64 first)     starts their loads
-//   prepare(Slice&)             does the work that needs no state; the whole warp must call it
+//   prepare(Slice&)             does the work that waits for no other slice; the whole warp must call it
 //   run(Slice, state&)          walks the steps, and stores their results
 //   end_of(Slice, state)        only walks them (serial engine, if LOOKS_AHEAD)
-//   summarise(Slice)            composes the steps into `Maps<Map>` (parallel and split engines)
 #pragma once
 
 #include "scan/folded.cuh"
 #include "scan/relay.cuh"
 #include "scan/split.cuh"
+#include "scan/sweep.cuh"
+
+#if COMPOSES
+#include "scan/matrix_map.cuh"
+template <class Pass> using OnEngine = Folded<Composed<Pass>>;
+#else
+template <class Pass> using OnEngine = Pass;
+#endif
 
 // The engine in which each thread walks a whole column.
 template <class Pass, class Carries> __device__ void run_solo(Pass& pass, Carries& state) {

@@ -1,68 +1,61 @@
 // The forward pass of a cell program.
 
 #include "scan/engine.cuh"
-#include "scan/sweep.cuh"
-#if COMPOSES
-#include "scan/matrix_map.cuh"
-#endif
 
 struct ForwardPass : Sweep {
   using Sweep::Sweep;
-  using Slice = InputSlice;
 
   __device__ void load(Slice& slice, i64 first) const { Sweep::load(slice, first, arguments.extents.lead); }
-  __device__ void prepare(Slice&) const {}
 
-  // Steps past the end are computed too, and then dropped. So the code has one path and no branches.
   __device__ void run(const Slice& slice, Wide<States>& states) const {
     if (slice.count == 0) return;
-    OutputStreams next = outputs_from(slice);
-    each<kSteps>([&](int step) {
-      const bool exists = step < slice.count;
-      save(states, slice.begin, step, exists);
-      Wide<Outputs> values;
-      each<kWidth>([&](int c) {
-        Step seen = view(slice, step, c);
-        seen.state = states.at[c];
-        values.at[c] = outputs_of(seen);
-        const States after = next_states(seen);
-        if (exists) states.at[c] = after;
+    on_path<HAS_PLAIN_PATH>(slice, [&](auto is_plain) {
+      OutputStreams next = outputs_from(slice);
+      states = walk(slice, is_plain.value, states, [&](int step, bool exists, const Wide<Step>& seen) {
+        if (exists) save(seen, slice.begin + step, step);
+        Wide<Outputs> values;
+        each<kWidth>([&](int c) { values.at[c] = outputs_of(seen.at[c]); });
+        put(next, values, exists);
       });
-      put(next, values, exists);
     });
   }
 
-  __device__ Wide<States> end_of(const Slice& slice, Wide<States> states) const {
-    each<kSteps>([&](int step) {
-      each<kWidth>([&](int c) {
-        Step seen = view(slice, step, c);
-        seen.state = states.at[c];
-        const States after = next_states(seen);
-        if (step < slice.count) states.at[c] = after;
-      });
-    });
-    return states;
+  __device__ Wide<States> end_of(const Slice& slice, const Wide<States>& states) const {
+    return walk(slice, false, states, [](int, bool, const Wide<Step>&) {});
   }
 
-  __device__ void save(const Wide<States>& states, i64 begin, int step, bool exists) const {
+ private:
+  // Steps past the end are computed too. So the code has no branches, and no step waits for a check.
+  template <class Visit>
+  __device__ __forceinline__ Wide<States> walk(const Slice& slice, bool is_plain, Wide<States> states, Visit visit) const {
+    Wide<States> last = states;
+    each<kSteps>([&](int step) {
+      Wide<Step> seen;
+      each<kWidth>([&](int c) {
+        seen.at[c] = view(slice, step, c, is_plain);
+        seen.at[c].state = states.at[c];
+        states.at[c] = next_states(seen.at[c]);
+      });
+      const bool exists = is_plain || step < slice.count;
+      if (exists) last = states;
+      visit(step, exists, seen);
+    });
+    return last;
+  }
+
+  __device__ void save(const Wide<Step>& seen, i64 in_row, int in_slice) const {
 #if INTERVAL
     static_assert(kSteps % kInterval == 0, "the backward pass must walk from the states that this one does");
-    if (step % kInterval == 0 && exists && begin + step > 0) write(kSaved, (begin + step) / kInterval - 1, states);
+    Wide<States> states;
+    each<kWidth>([&](int c) { states.at[c] = seen.at[c].state; });
+    if (in_slice % kInterval == 0 && in_row > 0) write<SavedStreams>(states, in_row / kInterval - 1);
 #endif
   }
-
-#if COMPOSES
-  using Map = MatrixMap;
-
-  __device__ Maps<Map> summarise(const Slice& slice) const {
-    return compose(slice.count, [&](int step, int c) { return view(slice, step, c); });
-  }
-#endif
 };
 
 extern "C" __global__ void __launch_bounds__(kMaxWarps * kThreadsAcross, kMinBlocks)
     scan_forward(const __grid_constant__ Arguments arguments) {
-  Folded<ForwardPass> pass(arguments);
-  auto states = pass.read<States>(kInitialCarries, 0);
-  if (run_engine(pass, arguments.extents, states)) pass.write(kEnds, 0, states);
+  OnEngine<ForwardPass> pass(arguments);
+  auto states = pass.read<InitialCarryStreams, States>();
+  if (run_engine(pass, arguments.extents, states)) pass.write<EndStreams>(states);
 }

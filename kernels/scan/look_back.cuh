@@ -6,8 +6,7 @@
 // what never depends on timing: every run gives the same bits.
 #pragma once
 
-#include "scan/board.cuh"
-#include "scan/memory.cuh"
+#include "scan/column.cuh"
 #include "scan/shared_maps.cuh"
 
 __device__ inline bool is_last_warp() { return warp() == kMaxWarps - 1; }
@@ -25,7 +24,7 @@ template <class Map, class Carries> class LookBack {
  public:
   __device__ LookBack(const Extents& extents, const Column& column)
       : tile_(column.tile), posts_(column.exists && tile_ + 1 < extents.tiles), listens_(column.exists) {
-    BoardWord* own = extents.board + kBoardHeader + column.index;
+    BoardWord* own = board_of(extents) + kBoardHeader + column.index;
     maps_ = {own, extents.columns};
     last_states_ = {own + (extents.tiles - 1) * maps_.kWords * extents.columns, extents.columns};
   }

@@ -7,7 +7,7 @@
 #include "scan/tiling.cuh"
 
 // A steeper map would lose more than half of float32's digits to cancellation.
-constexpr Part<State> kSteepestSlope = 4096;
+constexpr State kSteepestSlope = 4096;
 
 // One map for each of a thread's channels.
 template <class Map> struct Maps {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scan/maps.cuh"
+#include "scan/slope.cuh"
 #include "scan/sweep.cuh"
 
 // A clamped step is monotone. So a run of them is a line, clamped between the images of the two
@@ -11,8 +12,7 @@ template <> struct Ends<true> {
   Carry ends[2];
 };
 
-// carry -> slopes * carry + offset. Slopes that are steady are doubles: every slice would round their
-// product the same way, and those errors would add up over the state's whole memory.
+// carry -> slopes * carry + offset
 struct MatrixMap : Ends<kClamps> {
   Slope slopes[kCarried][kCarried];
   Carry offset;
@@ -31,7 +31,7 @@ struct MatrixMap : Ends<kClamps> {
     offset = lines_of(step);
     each_end([&](auto& end, int) {
       field<0>(carry_of(step)) = end;
-      end = carried_on(step)[Index<0>()];
+      end = images_of(step)[Index<0>()];
     });
   }
 
@@ -80,7 +80,7 @@ struct MatrixMap : Ends<kClamps> {
       each_index<kCarried>([&](auto from) {
         if (reaches(to.value, from.value)) sum = fma(slopes[to.value][from.value], Slope(carry[from]), sum);
       });
-      next[to] = sum;
+      next[to] = State(sum);
     });
     return next;
   }
@@ -89,7 +89,7 @@ struct MatrixMap : Ends<kClamps> {
     each<kCarried>([&](int from) {
       Slope column[kCarried];
       each<kCarried>([&](int to) {
-        column[to] = reaches(to, from) ? later[to][from] * slopes[from][from] : 0;
+        column[to] = reaches(to, from) ? later[to][from] * slopes[from][from] : Slope(0);
         each<kCarried>([&](int via) {
           if (via != from && reaches(to, via) && reaches(via, from)) column[to] = fma(Slope(later[to][via]), slopes[via][from], column[to]);
         });
@@ -105,9 +105,20 @@ struct MatrixMap : Ends<kClamps> {
   }
 };
 
-// Composes a slice, given what the cell sees at each step and channel.
-template <class View> __device__ __forceinline__ Maps<MatrixMap> compose(int count, View view) {
-  auto maps = Maps<MatrixMap>::identity();
-  each_step(count, [&](int step) { each<kWidth>([&](int c) { maps.at[c].then(view(step, c)); }); });
-  return maps;
-}
+// Lets the engines compose a pass's slices.
+template <class Pass> struct Composed : Pass {
+  using Pass::Pass;
+  using Map = MatrixMap;
+
+  __device__ Maps<Map> summarise(const typename Pass::Slice& slice) const {
+    auto maps = Maps<Map>::identity();
+    on_path<true>(slice, [&](auto is_plain) {
+      each<kSteps>([&](int turn) {
+        const int step = BACKWARD ? kSteps - 1 - turn : turn;
+        if (!is_plain.value && step >= slice.count) return;
+        each<kWidth>([&](int c) { maps.at[c].then(this->view(slice, step, c, is_plain.value)); });
+      });
+    });
+    return maps;
+  }
+};

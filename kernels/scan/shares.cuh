@@ -1,11 +1,11 @@
 // A block's share in a parameter's gradient. `sum_rows` adds up those of all blocks.
 #pragma once
 
-#include "common/sum_rows.cuh"
+#include "scan/column.cuh"
 #include "scan/folded.cuh"
-#include "scan/memory.cuh"
 
 // Adds up the folds' and warps' parts of one parameter gradient, in a fixed order.
+// `shares` is [stacks, tiles, channels].
 __device__ inline void write_share(const Extents& extents, const Column& column, Vector total, State* shares) {
 #pragma unroll
   for (int distance = 1; distance < kFolds; distance *= 2) {
@@ -23,6 +23,6 @@ __device__ inline void write_share(const Extents& extents, const Column& column,
     }
   }
   if (!column.exists) return;
-  shares += (column.stack * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
-  each<kWidth>([&](int c) { shares[c] = total.at[c]; });
+  const i64 first = (column.stack * extents.tiles + column.tile) * extents.columns_per_row * kWidth + column.channel;
+  each<kWidth>([&](int c) { shares[(first + c) * SHARE_PITCH] = total.at[c]; });
 }

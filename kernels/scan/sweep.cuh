@@ -1,66 +1,53 @@
 // What both passes of a cell program do with its arrays. rust/cuda/src/scan/variant.rs defines the
-// macros and writes call.cuh, and rust/ir/src/cuda.rs writes cell.cuh.
+// macros, and rust/ir/src/cuda.rs writes cell.cuh.
 #pragma once
 
 #include "generated/cell.cuh"
-#include "scan/memory.cuh"
+#include "scan/loaded.cuh"
 
-#include "generated/call.cuh"
+#include "generated/streams.cuh"
 
 constexpr int kInterval = INTERVAL;  // from one saved state to the next, or 0 if none are saved
-
-struct Arguments {
-  Extents extents;
-  Operand operands[kOperands];
-  State* shares[kShares];  // each [stacks, tiles, channels], or null if that gradient is not wanted
-};
-static_assert(sizeof(Arguments) == ARGUMENT_BYTES, "the host lays the arguments out differently");
 
 // What the pass hands from step to step.
 #if BACKWARD
 using Carry = Adjoints;
 __device__ inline Carry& carry_of(Step& step) { return step.adjoint; }
-__device__ inline Carry carried_on(const Step& step) { return previous_adjoints(step); }
 #else
 using Carry = States;
 __device__ inline Carry& carry_of(Step& step) { return step.state; }
-__device__ inline Carry carried_on(const Step& step) { return next_states(step); }
 #endif
 
-template <class T> struct StreamFor { using Type = Stream<T>; };
-template <> struct StreamFor<bool> { using Type = Stream<u8>; };
-template <class T> using StreamOf = typename StreamFor<T>::Type;
-
-// Writes field `index` of each channel's tuple.
-template <class Stream, class Values, class Index> __device__ void store_field(Stream stream, const Wide<Values>& values, Index index) {
-  Wide<decltype(+values.at[0][index])> fields;
-  each<kWidth>([&](int c) { fields.at[c] = values.at[c][index]; });
-  stream.store(fields);
-}
-
-// Runs `body(step)` on a slice's steps in the pass's order, as far as they exist. Only a short slice
-// pays for the checks.
-template <class Body> __device__ __forceinline__ void each_step(int count, Body body) {
-  const auto in_order = [](int turn) { return BACKWARD ? kSteps - 1 - turn : turn; };
-  if (count == kSteps) return each<kSteps>([&](int turn) { body(in_order(turn)); });
-  each<kSteps>([&](int turn) {
-    if (in_order(turn) < count) body(in_order(turn));
-  });
-}
-
-template <class Stream> struct Loaded {
-  typename Stream::Value at[kSteps];
-};
-
-struct InputSlice {
+struct Slice {
   i64 begin;  // its earliest step, in the forward pass's order
   int count;
-  InputStreams::Of<Loaded> inputs;
+  InputStreams::Of<LoadedOf> inputs;
+  Wide<States> states[kSteps];  // before each step, in a backward pass
+  Wide<Kept> kept[kSteps];
 
   __device__ bool has_valid_step() const { return count > 0; }
 };
 
+// Flags are the last input. Once spread, they tell at a glance whether all steps continue, as odd ones do.
+#if HAS_FLAGS && SPREADS_BYTES
+__device__ inline bool may_be_plain(const Slice& slice) { return field<InputStreams::kSize - 1>(slice.inputs).are_all_odd(); }
+__device__ inline void make_plain(Inputs& inputs) { field<Inputs::kSize - 1>(inputs) = 1; }
+#else
+__device__ inline bool may_be_plain(const Slice&) { return true; }
+__device__ inline void make_plain(Inputs&) {}
+#endif
+
+// Runs `body(is_plain)`. With `kHasTwo`, a whole slice with no boundary gets a path without checks.
+template <bool kHasTwo, class Body> __device__ __forceinline__ void on_path(const Slice& slice, Body body) {
+  if constexpr (kHasTwo) {
+    if (slice.count == kSteps && may_be_plain(slice)) return body(Index<true>());
+  }
+  body(Index<false>());
+}
+
 struct Sweep {
+  using Slice = ::Slice;
+
   const Arguments& arguments;
   Column column;
   i64 steps;
@@ -72,73 +59,89 @@ struct Sweep {
       : arguments(arguments),
         column(arguments.extents),
         steps(arguments.extents.steps),
-        inputs(streams<InputStreams>(kInputs)),
-        outputs(streams<OutputStreams>(kOutputs)),
-        params(read<Params>(kParams, 0)) {}
-
-  // Those of the operands from `first` on.
-  template <class Streams> __device__ Streams streams(int first) const {
-    Streams streams;
-    each_index<Streams::kSize>([&](auto i) { streams[i] = streams[i].of(arguments.operands[first + i.value], column); });
-    return streams;
-  }
+        inputs(arguments, column),
+        outputs(arguments, column),
+        params(read<ParamStreams, Params>()) {}
 
   // Reads one of the `slot`s that some operands have along time. One that was left out is 0.
-  template <class Values> __device__ Wide<Values> read(int first, i64 slot) const {
-    const auto sources = streams<typename Values::template Of<StreamOf>>(first);
+  template <class Values, class Sources> __device__ Wide<Values> read(const Sources& sources, i64 slot) const {
     Wide<Values> values{};
-    each_index<Values::kSize>([&](auto i) {
-      if (!arguments.operands[first + i.value].start) return;
-      const auto loaded = sources[i].from(slot).load();
-      each<kWidth>([&](int c) { values.at[c][i] = loaded[c]; });
+    sources.each_stream([&](auto s, auto first) {
+      if (!sources.operand(arguments, s).start) return;
+      const auto loaded = sources[s].from(slot).load();
+      each<kWidth>([&](int c) { sources[s].unpack(loaded, c, values.at[c], first); });
     });
     return values;
   }
 
-  template <class Values> __device__ void write(int first, i64 slot, const Wide<Values>& values) const {
-    const auto sinks = streams<typename Values::template Of<StreamOf>>(first);
-    each_index<Values::kSize>([&](auto i) {
-      if (column.exists && arguments.operands[first + i.value].start) store_field(sinks[i].from(slot), values, i);
+  template <class Sources, class Values> __device__ Wide<Values> read(i64 slot = 0) const {
+    return read<Values>(Sources(arguments, column), slot);
+  }
+
+  template <class Sinks, class Values> __device__ void write(const Wide<Values>& values, i64 slot = 0) const {
+    const Sinks sinks(arguments, column);
+    sinks.each_stream([&](auto s, auto first) {
+      if (column.exists && sinks.operand(arguments, s).start) sinks[s].from(slot).store(values, first);
     });
   }
 
   // Starts the loads of the slice at `begin`, and warms the cache with the one `lead` steps from it.
-  __device__ __forceinline__ void load(InputSlice& slice, i64 begin, i64 lead) const {
+  __device__ __forceinline__ void load(Slice& slice, i64 begin, i64 lead) const {
     slice.begin = begin;
     slice.count = column.exists && begin >= 0 ? max(i64(0), min(steps - begin, i64(kSteps))) : 0;
-    InputStreams next;
-    each_index<Inputs::kSize>([&](auto i) { next[i] = inputs[i].from(begin); });
+    InputStreams next = inputs;
+    inputs.each_stream([&](auto s, auto) {
+      next[s] = inputs[s].from(begin);
+      slice.inputs[s].load_whole(next[s], slice.count);
+    });
     const auto load_step = [&](int step) {
-      each_index<Inputs::kSize>([&](auto i) { slice.inputs[i].at[step] = next[i].load(); });
+      inputs.each_stream([&](auto s, auto) { slice.inputs[s].load_step(step, next[s]); });
     };
     slice.count == kSteps ? each<kSteps>(load_step) : each_below<kSteps - 1>(slice.count, load_step);
     if (!kWarms || begin + lead < 0 || begin + lead + kSteps > steps) return;
-    each_index<Inputs::kSize>([&](auto i) { inputs[i].warm(begin + lead); });
+    inputs.each_stream([&](auto s, auto) { inputs[s].warm(begin + lead); });
   }
 
-  // What the cell sees of one channel at one step, but for the states and adjoints.
-  __device__ Step view(const InputSlice& slice, int step, int c) const {
+  // Does the work that waits for no other slice. A backward pass has put the first states in place.
+  __device__ void prepare(Slice& slice) const {
+    inputs.each_stream([&](auto s, auto) { slice.inputs[s].spread(); });
+    each<kSteps>([&](int step) {
+      each<kWidth>([&](int c) {
+        // What is stored is hidden, or the compiler would keep all that led to it, and spill.
+        if (kKeeps) slice.kept[step].at[c] = computed_now(kept_of(view(slice, step, c)));
+        if (!BACKWARD || step + 1 == kSteps) return;
+        slice.states[step + 1].at[c] = next_states(view(slice, step, c));
+        if (kInterval > 0) slice.states[step].at[c] = computed_now(slice.states[step].at[c]);
+      });
+    });
+  }
+
+  // What the cell sees of one channel at one step, but for what the pass carries.
+  __device__ Step view(const Slice& slice, int step, int c, bool is_plain = false) const {
     Step view{};
     view.param = params.at[c];
-    each_index<Inputs::kSize>([&](auto i) { view.input[i] = slice.inputs[i].at[step][c]; });
+    if (BACKWARD) view.state = slice.states[step].at[c];
+    inputs.each_stream([&](auto s, auto first) { inputs[s].unpack(slice.inputs[s][step], c, view.input, first); });
+    if (is_plain) make_plain(view.input);
+    view.kept = kKeeps ? slice.kept[step].at[c] : kept_of(view);
     return view;
   }
 
   // The outputs from a slice's first step in the pass's order, whether or not that exists.
-  __device__ OutputStreams outputs_from(const InputSlice& slice) const {
-    OutputStreams next;
-    each_index<Outputs::kSize>([&](auto i) {
-      next[i] = outputs[i].from(slice.begin + (BACKWARD ? kSteps - 1 : 0));
-      if (BACKWARD) next[i].step_stride = -next[i].step_stride;
+  __device__ OutputStreams outputs_from(const Slice& slice) const {
+    OutputStreams next = outputs;
+    outputs.each_stream([&](auto s, auto) {
+      next[s] = outputs[s].from(slice.begin + (BACKWARD ? kSteps - 1 : 0));
+      if (BACKWARD) next[s].step_stride = -next[s].step_stride;
     });
     return next;
   }
 
   // Moves on a step, and writes the outputs unless that one is past the end.
   __device__ static void put(OutputStreams& next, const Wide<Outputs>& values, bool exists) {
-    each_index<Outputs::kSize>([&](auto i) {
-      if (exists) store_field(next[i], values, i);
-      next[i].start += next[i].step_stride;
+    next.each_stream([&](auto s, auto first) {
+      if (exists) next[s].store(values, first);
+      next[s].start += next[s].step_stride;
     });
   }
 };

@@ -13,8 +13,9 @@ constexpr int kFolds = FOLDS;  // see folded.cuh
 constexpr int kWarpSteps = kFolds * kSteps;
 constexpr int kMaxWarps = MAX_WARPS;
 constexpr int kMinBlocks = MIN_BLOCKS;
-constexpr bool kKeepsGates = KEEPS_GATES;  // or else recomputes them, to save registers
-constexpr bool kWarms = WARMS;             // whether later slices are fetched into the L2 cache
+constexpr bool kWarms = WARMS;  // whether later slices are fetched into the L2 cache
+constexpr bool kKeeps = KEEPS;  // whether a slice holds its `Kept` values, or each walk computes them
+constexpr bool kSpreadsBytes = SPREADS_BYTES;  // see loaded.cuh
 
 // In the solo engine, a block's warps lie side by side. Or they are a stack, which takes the same
 // channels of consecutive rows, and so needs only one share in a parameter's gradient.

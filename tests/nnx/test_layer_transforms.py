@@ -168,8 +168,8 @@ def test_sharded_by_batch_and_time(name, kind):
         arguments = build(name), jax.device_put(x, P("p", "q")), jax.device_put(arrays, P("p"))
         compiled = run.lower(*arguments).compile()
         assert_trees_close(compiled(*arguments), expected, 1e-4)
-    # The calls that relay a user's cell give only its final or saved states.
-    relayed = {(1, 1), (1, 15)} if name == "RNN" else set()
+    # The calls that relay a cell give only its final states, or those that it saves.
+    relayed = {(1, 1), (1, 15), (1, 31)} if name in RECURRENT else set()
     assert {shape[:2] for shape in forward_shapes(compiled)} - relayed == {(1, 256)}
     assert max(size for _, size in transfers(compiled)) < 512
 

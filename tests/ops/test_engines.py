@@ -21,6 +21,12 @@ SHAPES = {
     "solo, wide and stacked": (67, 5, 1028),
     "stacked, or in 16 bits parallel or serial": (67, 19, 1028),
     "parallel, wide": (17, 150, 1028),
+    # Where no warp straddles two rows, its lanes share the work of loading flags.
+    "solo, whole warps": (67, 35, 1024),
+    "stacked, whole warps": (9, 5, 64),
+    "parallel, whole warps": (3, 600, 704),
+    "folded, whole warps": (3, 1000, 64),
+    "split, whole warps": (1, 4500, 64),
 }
 every_tiling = pytest.mark.parametrize("tiling", SHAPES)
 

@@ -238,3 +238,54 @@ def test_results_repeat_bit_for_bit(op, shape):
     for _ in range(19):
         for again, expected in zip(run(x, weights, d_output), first, strict=True):
             assert jnp.array_equal(again, expected)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("data", ["float32", "same"])
+@pytest.mark.parametrize("shape", [(2, 4, 1), (1, 4, 2)], ids=["channels", "rows"])
+@pytest.mark.parametrize("op", ["gate", "mask", "own cell"])
+def test_a_broadcast_16_bit_operands_gradient_is_rounded_once(
+    implementation, op, shape, data, dtype
+):
+    """Its terms nearly cancel, and in float16 they overflow."""
+    x = jnp.full((2, 4, 2), 100, dtype if data == "same" else data)
+    weights = np.where(np.indices(x.shape)[shape.index(1)], -992, 1000).astype("f4")
+
+    def step(h, own):
+        return (own[0].astype("f4") * h + own[1].astype("f4"),) * 2
+
+    def loss(gate, x):
+        options = {"implementation": implementation}
+        if op == "gate":
+            y = jax_ext.linear_scan(gate, x, **options)
+        elif op == "mask":
+            y = jax_ext.indrnn(x, jnp.full(2, 0.5), zoneout_mask=gate, **options)
+        else:
+            y = jax_ext.scan(
+                step,
+                jnp.zeros((2, 2)),
+                jax.tree.map(lambda z: z.swapaxes(0, 1), (gate, x)),
+                **options,
+            )[1].swapaxes(0, 1)
+        return (y.astype("f4") * weights).sum()
+
+    gate = jnp.full(shape, 0.5, dtype)
+    assert_close(jax.grad(loss)(gate, x), jax.grad(loss)(gate.astype("f4"), x.astype("f4")), 4e-3)
+
+
+@pytest.mark.parametrize("level", [1000.1, 2e38])
+@pytest.mark.parametrize("op", ["forget_mult", "min_gru", "sru"])
+def test_a_gate_between_equal_values_has_no_gradient(op, level):
+    x, zeros = jnp.full((300, 1), level, "f4"), jnp.zeros((2, 1))
+    options = {"initial_carry": x[0], "implementation": "kernel"}
+
+    def loss(gate):
+        if op == "forget_mult":
+            return jax_ext.forget_mult(x, gate + 0.25, **options)
+        if op == "min_gru":
+            return jax_ext.min_gru(jnp.concatenate([x, gate], -1), **options)
+        return jax_ext.sru(jnp.concatenate([x, gate, gate], -1), x, zeros, zeros, **options)
+
+    outputs, pull_back = jax.vjp(loss, jnp.zeros_like(x))
+    np.testing.assert_array_equal(outputs, x)
+    np.testing.assert_array_equal(pull_back(jnp.full_like(x, 1.1))[0], 0)

@@ -81,7 +81,6 @@ def test_a_mistyped_buffer_is_refused(make, side, name):
     [
         (program_forward, "operands", "x"),
         (program_forward, "operands", "param0"),
-        (program_forward, "operands", "initial_carry0"),
         (program_forward, "results", "y"),
         (program_backward, "operands", "saved0"),
         (program_backward, "results", "scratch"),

@@ -13,7 +13,7 @@ from processes import run_native
 
 pytestmark = pytest.mark.usefixtures("both_compilers")
 
-FETCH = "import hashlib; print(hashlib.sha256(native.covering_cubin(0, 90, 13)).hexdigest())"
+FETCH = "import hashlib; print(hashlib.sha256(native.testing.cubin(0, 90, 13)).hexdigest())"
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def fetch():
-    return hashlib.sha256(_native.covering_cubin(0, 90, 13)).hexdigest()
+    return hashlib.sha256(_native.testing.cubin(0, 90, 13)).hexdigest()
 
 
 def fetch_in_a_new_process(before="", **options):
@@ -75,10 +75,10 @@ def test_the_key_has_the_options_the_architecture_the_compiler_and_the_source(fo
     edited.write_bytes(library.replace(comment, comment.swapcase()))
     changes = [
         fetch,
-        lambda: _native.covering_cubin(1, 90, 13),
+        lambda: _native.testing.cubin(1, 90, 13),
         lambda: fetch_in_a_new_process(JAX_EXT_NVRTC_FLAGS="-lineinfo"),
-        lambda: _native.covering_cubin(0, 80, 13),
-        lambda: _native.covering_cubin(0, 90, 12),
+        lambda: _native.testing.cubin(0, 80, 13),
+        lambda: _native.testing.cubin(0, 90, 12),
         lambda: fetch_in_a_new_process(library=edited),
     ]
     for count, change in enumerate(changes, 1):

@@ -6,7 +6,7 @@ from jax_ext import _native
 
 pytestmark = pytest.mark.usefixtures("both_compilers")
 
-KERNELS = _native.covering_kernels()
+KERNELS = _native.testing.kernels()
 # Each generation from Turing to Blackwell, and the major version of NVRTC that compiles for it.
 COMPILERS = {75: 12, 80: 13, 89: 12, 90: 13, 100: 13, 120: 13}
 
@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
 
 
 def test_a_kernel_compiles_without_warnings(index, architecture):
-    log = _native.covering_report(index, architecture, COMPILERS[architecture])
+    log = _native.testing.report(index, architecture, COMPILERS[architecture])
     assert f"for 'sm_{architecture}'" in log
     assert "warning" not in log, f"{KERNELS[index]}\n{log}"
 
@@ -32,4 +32,4 @@ def test_a_kernel_compiles_without_warnings(index, architecture):
 def test_a_failed_compile_is_an_exception(monkeypatch):
     monkeypatch.setenv("JAX_EXT_NVRTC_FLAGS", "--no-such-option")
     with pytest.raises(RuntimeError, match=r"(?s)NVRTC could not compile.*no-such-option"):
-        _native.covering_report(0, 90, 13)
+        _native.testing.report(0, 90, 13)

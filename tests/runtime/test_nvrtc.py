@@ -21,7 +21,8 @@ def install(major, folder):
 def refusal(folders, architecture, driver_major):
     code = f"""
         try:
-            native.covering_report(0, {architecture}, {driver_major})
+            index = ["scan/forward.cu" in x for x in native.testing.kernels()].index(True)
+            native.testing.report(index, {architecture}, {driver_major})
         except RuntimeError as error:
             print(error)
     """
@@ -51,7 +52,7 @@ def test_it_is_found_without_the_wheels(tmp_path, variable, folder):
         import sys
         sys.modules["nvidia"], sys.prefix, sys.base_prefix = None, "/none", "/none"
         from jax_ext import _native
-        print(_native.nvrtc(90, 13)[1], "for 'sm_90'" in _native.covering_report(0, 90, 13))
+        print(_native.nvrtc(90, 13)[1], "for 'sm_90'" in _native.testing.report(0, 90, 13))
     """
     library = install(13, tmp_path / folder) / "libnvrtc.so.13"
     unset = dict.fromkeys(("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"), "")

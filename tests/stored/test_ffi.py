@@ -4,7 +4,9 @@ Exported programs hold calls like these, so they must keep working unchanged.
 """
 
 import math
+import shutil
 import subprocess
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,11 +21,20 @@ from ffi_calls import (
     conv_forward,
     potential_backward,
     potential_forward,
+    program_backward,
+    program_forward,
     scan_backward,
     scan_forward,
     steps,
 )
-from jax_ext import _native
+
+
+@pytest.mark.parametrize("make", [program_forward, program_backward])
+def test_an_initial_carry_that_is_left_out_is_zero(make):
+    given, left_out = make(), make()
+    given.operands["initial_carry0"][...] = 0
+    del left_out.operands["initial_carry0"]
+    np.testing.assert_equal(left_out.run(), given.run())
 
 
 def test_version_1_forward():
@@ -168,11 +179,11 @@ def test_a_call_may_have_no_rows_or_no_channels(make, axis):
     assert not any(result.any() for result in call.run().values())
 
 
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
 def test_our_structs_match_xlas_header():
-    facts = _native.abi_facts()
-    checks = [f'_Static_assert({fact} == {value}, "{fact}");' for fact, value in facts]
+    example = ["cargo", "run", "--quiet", "--locked", "-p", "xla-ffi", "--example", "assumptions"]
+    source = subprocess.check_output(example, text=True, cwd=Path(__file__).parent)
     command = ["cc", "-fsyntax-only", "-xc", f"-I{jax.ffi.include_dir()}", "-"]
-    source = "\n".join(['#include "xla/ffi/api/c_api.h"', *checks])
     compiler = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
-    assert facts
+    assert "offsetof" in source
     assert compiler.returncode == 0, compiler.stderr

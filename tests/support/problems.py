@@ -175,7 +175,9 @@ class Problem:
             self.operands["a"] *= self.operands["a"].dtype.type(0.8)  # or it would overflow
         if self.cell == "forget":
             # A steady input's rounding adds up over the state's memory: see docs/api.md.
-            np.maximum(self.operands["f"], self.operands["f"].dtype.type(0.02), self.operands["f"])
+            np.maximum(
+                self.operands["f"], self.operands["f"].dtype.type(0.02), out=self.operands["f"]
+            )
         return self.off_the_kink()
 
     def off_the_kink(self):

@@ -91,7 +91,7 @@ def test_vmap_is_one_call_on_operands_left_as_they_lie(in_axes):
     u = jnp.ones(11 if in_axes[1] is None else (3, 11))
     op = jax.vmap(jax_ext.indrnn, in_axes, out_axes=in_axes[0] or 0)
     text = jax.jit(lambda x, u: jax.vjp(op, x, u)[1](op(x, u))).lower(x, u).as_text()
-    calls = re.findall(r"custom_call @jax_ext_scan_(\w+)_v1.*-> .*tensor<(\d+x\d+x7x11)xf32>", text)
+    calls = re.findall(r"custom_call @jax_ext_scan_(\w+)_v2.*-> .*tensor<(\d+x\d+x7x11)xf32>", text)
     shape = "5x3x7x11" if in_axes[0] else "3x5x7x11"
     assert set(calls) == {("forward", shape), ("backward", shape)}
     assert not re.search(r"stablehlo\.(while|transpose.*7x11)", text)
@@ -193,15 +193,17 @@ def test_platforms_without_kernels(implementation):
 
 
 @pytest.mark.parametrize(
-    ("cell", "saved"),
-    [("relu", 1), ("linear", 2), ("constant", 1), ("forget", 3), ("fo_pool", 4)],
+    ("cell", "arrays"),
+    {"relu": 1, "tanh": 1, "linear": 2, "constant": 1, "forget": 2, "fo_pool": 3, "sru": 4}.items(),
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):
-    """Exact states and the inputs that it reads, with under 5% of an array as scratch."""
+def test_the_backward_pass_keeps_only_what_it_needs(cell, arrays, dtype):
+    """As many arrays as it has inputs, an eighth of the exact states, and under 5% as scratch."""
     case = problem(cell, (), 2, 64, dtype=dtype)
     types = {
-        name: jax.ShapeDtypeStruct((8192, x.shape[-1]) if x.ndim == 2 else x.shape, x.dtype)
+        name: jax.ShapeDtypeStruct(
+            (8192, x.shape[-1]) if name in case.per_step else x.shape, x.dtype
+        )
         for name, x in case.operands.items()
     }
     size = 8192 * 64 * jnp.dtype(dtype).itemsize
@@ -210,7 +212,8 @@ def test_the_backward_pass_keeps_only_what_it_needs(cell, saved, dtype):
         return jax.vjp(lambda operands: case.op(**operands, **case.options), operands)
 
     kept = jax.tree.leaves(jax.eval_shape(run, types)[1])
-    assert sum(x.size * x.dtype.itemsize for x in kept) // size == saved + (dtype == "bfloat16")
+    sequences = (x for x in kept if x.ndim > 1 and x.shape[0] > 2)
+    assert 0 <= sum(x.size * x.dtype.itemsize for x in sequences) - arrays * size <= 8192 * 64 / 2
     (scratch,) = re.findall(
         r"custom_call.*tensor<(\d+)xf32>\)$", jax.jit(run).lower(types).as_text(), re.M
     )

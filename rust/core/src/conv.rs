@@ -10,6 +10,8 @@ use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, invalid};
 pub const MAX_TAPS: usize = 1024;
 /// The widest filter for which a backward pass can do without SiLU's saved slopes.
 pub const MAX_RECOMPUTED_TAPS: usize = 32;
+/// What a row takes of the scratch beyond its steps and taps, if there are flags.
+pub const SCRATCH_STEPS: usize = 30;
 
 /// A call's static attributes.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +88,7 @@ impl<R> Filter<R> {
 
     /// With flags, a value for each step and carried step, and room to align each row's.
     pub fn least_scratch(&self) -> usize {
-        let per_row = self.frame.steps() + self.taps() + 30;
+        let per_row = self.frame.steps() + self.taps() + SCRATCH_STEPS;
         if self.flags.is_some() { self.frame.rows().saturating_mul(per_row) } else { 0 }
     }
 

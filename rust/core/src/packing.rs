@@ -6,21 +6,21 @@ use crate::array::Expected;
 use crate::frame::Extent;
 use crate::{Array, DType, Frame, InvalidCall, Named, invalid};
 
-/// An array whose last axis is `[blocks, channels, parts]`.
+/// An array whose last axis is `[blocks, channels, interleaved]`.
 #[derive(Debug)]
 pub struct Packed<M> {
     /// The array, whose last axis may have size 1 instead if it holds one element for all channels.
     pub array: Array<M>,
     /// The blocks of channels that lie side by side.
     pub blocks: usize,
-    /// The real numbers of a channel in a block. A complex element is two.
-    pub parts: usize,
+    /// The elements of a channel in a block.
+    pub interleaved: usize,
 }
 
-/// Where one value lies in each channel of a [`Packed`] array.
+/// Where one element lies in each channel of a [`Packed`] array.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
-    /// How it is stored, which is never as a complex number.
+    /// How it is stored. A complex number holds two of a program's values.
     pub dtype: DType,
     /// The bytes before the first channel's.
     pub offset: usize,
@@ -28,19 +28,33 @@ pub struct Slot {
     pub pitch: usize,
 }
 
-impl<M> Packed<M> {
-    /// An array with one value for each channel.
-    pub fn plain(array: Array<M>) -> Self {
-        Self { parts: array.dtype.parts(), array, blocks: 1 }
+impl Slot {
+    /// Of an array with one element for each channel.
+    pub fn plain(dtype: DType) -> Self {
+        Self { dtype, offset: 0, pitch: 1 }
     }
 
-    /// Its values, by block and then by part.
+    /// One for each of its real numbers.
+    pub fn parts(self) -> impl Iterator<Item = Self> {
+        let (dtype, parts) = (self.dtype.real(), self.dtype.parts());
+        let pitch = self.pitch * parts;
+        (0..parts).map(move |part| Self { dtype, offset: self.offset + part * dtype.size(), pitch })
+    }
+}
+
+impl<M> Packed<M> {
+    /// An array with one element for each channel.
+    pub fn plain(array: Array<M>) -> Self {
+        Self { array, blocks: 1, interleaved: 1 }
+    }
+
+    /// Its elements, by block first.
     pub fn slots(&self, channels: usize) -> impl Iterator<Item = Slot> + use<M> {
-        let (dtype, parts) = (self.array.dtype.real(), self.parts);
+        let (dtype, each) = (self.array.dtype, self.interleaved);
         let is_shared = channels != 1 && self.array.shape.last() == Some(&1);
-        let pitch = if is_shared { 0 } else { parts };
-        (0..self.blocks * parts).map(move |index| {
-            let offset = (index / parts * channels * parts + index % parts) * dtype.size();
+        let pitch = if is_shared { 0 } else { each };
+        (0..self.blocks * each).map(move |index| {
+            let offset = (index / each * channels * each + index % each) * dtype.size();
             Slot { dtype, offset, pitch }
         })
     }
@@ -78,6 +92,13 @@ pub(crate) struct Entry<'a> {
     interleaved: usize,
 }
 
+impl Entry<'_> {
+    /// Its elements for each channel.
+    pub fn count(&self) -> usize {
+        self.blocks * self.interleaved
+    }
+}
+
 pub(crate) fn entries(text: &str) -> Result<Vec<Entry<'_>>, InvalidCall> {
     let count = |digits: &str| digits.parse::<u8>().ok().filter(|&n| n > 0).map(usize::from);
     let entry = |word| match str::split(word, ':').collect::<Vec<_>>()[..] {
@@ -112,7 +133,7 @@ pub(crate) fn take_packed<M>(
         if broadcasts && blocks * interleaved == 1 {
             expected.broadcast_axes.push(frame.channel_axis());
         }
-        taken.push(Packed { array: arrays.required(name, &expected)?, blocks, parts });
+        taken.push(Packed { array: arrays.required(name, &expected)?, blocks, interleaved });
     }
     types.is_empty().then_some(taken).ok_or_else(mismatch)
 }

@@ -9,6 +9,16 @@ use crate::{Array, DType, InvalidCall, Named, invalid};
 /// The most components in a mixture.
 pub const MAX_COMPONENTS: usize = 4096;
 
+/// The scratch that every mixture needs.
+pub fn table_values(components: usize) -> usize {
+    4 * components + 12
+}
+
+/// The scratch for one share in a mixture's gradients.
+pub fn share_values(components: usize) -> usize {
+    3 * components
+}
+
 /// A call's static attributes.
 #[derive(Clone, Copy, Debug)]
 pub struct Options<'a> {
@@ -123,7 +133,7 @@ impl<R> Mixtures<R> {
 
     /// The scratch that a mixture needs, in values of the parameters' dtype.
     pub fn table_values(&self) -> usize {
-        4 * self.components() + 12
+        table_values(self.components())
     }
 
     fn new(options: Options<'_>, operands: &mut Named<'_, R>) -> Result<Self, InvalidCall> {
@@ -199,7 +209,11 @@ impl<R, W> Backward<R, W> {
         let mixtures = Mixtures::new(options, &mut operands)?;
         let mut d_param = |name| results.optional(name, &like(&mixtures.weight));
         let d_params = [d_param("d_weight")?, d_param("d_mu")?, d_param("d_sigma")?];
-        let sums = if d_params.iter().any(Option::is_some) { 3 * mixtures.components() } else { 0 };
+        let sums = if d_params.iter().any(Option::is_some) {
+            share_values(mixtures.components())
+        } else {
+            0
+        };
         let call = Self {
             d_f: operands.optional("d_f", &like(&mixtures.x))?,
             d_f_prime: operands.optional("d_f_prime", &like(&mixtures.x))?,

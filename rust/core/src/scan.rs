@@ -27,6 +27,10 @@ pub struct Options<'a> {
     pub frame: FrameOptions<'a>,
 }
 
+/// An array for each of some values of a program, in order. A complex array holds two values. One
+/// that is left out stands for a single value, which is 0 or is not wanted.
+pub type ByChannel<M> = Vec<Option<Array<M>>>;
+
 /// What both passes have. `R` is a handle on memory to read, and `W` on memory to write.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -40,9 +44,9 @@ pub struct Scan<R, W> {
     /// What holds the cell's inputs, in order.
     pub inputs: Vec<Packed<R>>,
     /// The cell's parameters.
-    pub params: Vec<Array<R>>,
+    pub params: ByChannel<R>,
     /// Each state before the first step.
-    pub initial_carries: Vec<Array<R>>,
+    pub initial_carries: ByChannel<R>,
     /// What holds the cell's outputs, in order.
     pub outputs: Vec<Packed<W>>,
     /// Working memory. A backward pass has room for each row's share of each parameter gradient.
@@ -58,7 +62,7 @@ pub struct Forward<R, W> {
     /// Each state at the start of every interval but the first, or nothing.
     pub saved: Vec<Array<W>>,
     /// Each state after the last step.
-    pub final_carries: Vec<Option<Array<W>>>,
+    pub final_carries: ByChannel<W>,
 }
 
 /// A backward pass.
@@ -67,14 +71,14 @@ pub struct Forward<R, W> {
 pub struct Backward<R, W> {
     /// The operands and outputs.
     pub scan: Scan<R, W>,
-    /// What the forward pass saved.
+    /// What the forward pass saved, or nothing if the cell recalls its states from its inputs.
     pub saved: Vec<Array<R>>,
-    /// Each adjoint at the last step. One that is left out is 0.
-    pub d_final_carries: Vec<Option<Array<R>>>,
+    /// Each adjoint at the last step.
+    pub d_final_carries: ByChannel<R>,
     /// Each adjoint before the first step.
-    pub d_initial_carries: Vec<Option<Array<W>>>,
+    pub d_initial_carries: ByChannel<W>,
     /// For each of the cell's. All have one shape, and are summed over its batch axes of size 1.
-    pub d_params: Vec<Option<Array<W>>>,
+    pub d_params: ByChannel<W>,
 }
 
 impl<R, W> Scan<R, W> {
@@ -107,13 +111,12 @@ impl<R, W> Scan<R, W> {
         let input_types = &program.inputs[..program.inputs.len() - usize::from(has_flags)];
         let mut inputs = take_packed(operands, &input_entries, input_types, &frame, true)?;
         inputs.extend(frame.take_flags(operands)?.map(Packed::plain));
-        let mut per_row = |name: &str, ty| {
-            operands.required(name, &frame.broadcast(Extent::EachRow, exact_dtype(ty)))
-        };
-        let params =
-            program.params.iter().enumerate().map(|(at, &ty)| per_row(&param_name(&cell, at), ty));
-        let params = params.collect::<Result<_, _>>()?;
-        let initial_carries = for_each_state(&cell, "initial_carry", per_row)?;
+        let of_rows = |ty| frame.broadcast(Extent::EachRow, exact_dtype(ty));
+        let param = |(at, &ty)| operands.required(&param_name(&cell, at), &of_rows(ty)).map(Some);
+        let params = program.params.iter().enumerate().map(param).collect::<Result<_, _>>()?;
+        let initial_carries = for_each_state(&cell, "initial_carry", |name, ty| {
+            operands.optional(name, &of_rows(ty))
+        })?;
         let output_types: Vec<_> = program.outputs.iter().map(|&x| program.graph.ty(x)).collect();
         let outputs =
             take_packed(results, &entries(options.outputs)?, &output_types, &frame, false)?;
@@ -162,9 +165,12 @@ impl<R, W> Backward<R, W> {
         let scan = Scan::new(options, Direction::Backward, &mut operands, &mut results)?;
         let (frame, program) = (&scan.frame, &scan.cell.program);
         let slots = Extent::Slots(scan.saved_intervals());
-        let saved = for_each_state(&scan.cell, "saved", |name, ty| {
-            operands.required(name, &frame.broadcast(slots, exact_dtype(ty)))
-        })?;
+        let mut saved = Vec::new();
+        if operands.has("saved0") || !scan.cell.recalls {
+            let take =
+                |name: &str, ty| operands.required(name, &frame.broadcast(slots, exact_dtype(ty)));
+            saved = for_each_state(&scan.cell, "saved", take)?;
+        }
         let given = for_each_state(&scan.cell, "d_final_carry", |name, ty| {
             operands.optional(name, &frame.broadcast(Extent::EachRow, exact_dtype(ty)))
         });
@@ -177,38 +183,51 @@ impl<R, W> Backward<R, W> {
                 .push(results.optional(&format!("d_initial_carry{state}"), &expected)?);
         }
 
-        let (sum_dtype, mut d_params) = ([frame.state_dtype], Vec::new());
-        let mut expected = frame.broadcast(Extent::EachRow, &sum_dtype);
-        for gradient in &program.d_params {
-            let name = format!("d_{}", param_name(&scan.cell, gradient.of));
-            let array = results.optional(&name, &expected)?;
-            if let Some(array) = &array {
-                expected = Expected::exactly(&sum_dtype, array.shape.clone());
-            }
-            d_params.push(array);
-        }
+        let names = program.d_params.iter().map(|d| format!("d_{}", param_name(&scan.cell, d.of)));
+        let d_params = take_sums(frame, names, &mut results)?;
         operands.finish()?;
         results.finish()?;
         Ok(Self { scan, saved, d_final_carries, d_initial_carries, d_params })
     }
 }
 
-/// The channels are the first carry's, and the steps those of the inputs.
+/// Takes those of the parameters' gradients that are wanted. The first sets the shape of all.
+pub(crate) fn take_sums<W>(
+    frame: &Frame,
+    names: impl Iterator<Item = String>,
+    results: &mut Named<'_, W>,
+) -> Result<ByChannel<W>, InvalidCall> {
+    let dtype = [frame.state_dtype];
+    let (mut expected, mut sums) = (frame.broadcast(Extent::EachRow, &dtype), Vec::new());
+    for name in names {
+        let array = results.optional(&name, &expected)?;
+        if let Some(array) = &array {
+            expected = Expected::exactly(&dtype, array.shape.clone());
+        }
+        sums.push(array);
+    }
+    Ok(sums)
+}
+
+/// On each axis, the size of the first operand that does not broadcast there.
 fn frame_of<R>(
     options: FrameOptions<'_>,
     real: Type,
     inputs: &[Entry<'_>],
     operands: &Named<'_, R>,
 ) -> Result<Frame, InvalidCall> {
-    let rows = operands.peek("initial_carry0")?.shape.clone();
-    let state_dtypes = exact_dtype(real);
-    let mut frame = Frame::new(options, state_dtypes, DType::F32, rows)?;
-    let time_axis = frame.time_axis;
-    for name in
-        inputs.iter().map(|entry| entry.name).chain(operands.has("flags").then_some("flags"))
-    {
-        let steps = operands.peek(name)?.shape.get(time_axis).copied();
-        frame.shape[time_axis] = steps.filter(|&steps| steps != 1).unwrap_or(frame.steps());
+    let others = ["flags", "initial_carry0"].into_iter().filter(|name| operands.has(name));
+    let mut shapes = Vec::new();
+    for (name, packed) in inputs.iter().map(|x| (x.name, x.count())).chain(others.map(|x| (x, 1))) {
+        let mut shape = operands.peek(name)?.shape.clone();
+        shape.last_mut().into_iter().for_each(|channels| *channels /= packed);
+        shapes.push(shape);
+    }
+    let first = shapes.first().ok_or_else(|| operands.missing("initial_carry0"))?;
+    let mut frame = Frame::new(options, exact_dtype(real), DType::F32, first.clone())?;
+    for axis in [frame.time_axis, frame.channel_axis()] {
+        let mut sizes = shapes.iter().filter_map(|shape| shape.get(axis).copied());
+        frame.shape[axis] = sizes.find(|&size| size != 1).unwrap_or(1);
     }
     frame.shape = operands.broadcast_shape(&frame.shape, frame.batch_axes())?;
     Ok(frame)

@@ -44,32 +44,25 @@ pub fn exp2(z: f32, isa: Isa) -> f32 {
 /// Results near the subnormals are 0.
 #[inline(always)]
 pub fn exp(z: f32, isa: Isa) -> f32 {
-    // Past the limit the scale would overflow before the result does, so a factor is held back.
-    const HELD_BACK: f32 = 2.0;
-    let (reduced, factor) =
-        if z > LIMIT { (at_most(z - HELD_BACK, LIMIT), 7.389_056) } else { (z, 1.0) };
-    let Exponential { scale, even, odd } = Exponential::of(reduced, isa);
-    if z < -LIMIT { 0.0 } else { scale * (1.0 + (odd + odd) / (even - odd)) * factor }
+    let (scale, excess, factor) = exp_in_parts(z, isa);
+    if z < -LIMIT { 0.0 } else { scale * (1.0 + excess) * factor }
 }
 
 #[inline(always)]
 pub fn expm1(z: f32, isa: Isa) -> f32 {
-    if z > LIMIT {
-        exp(z, isa)
-    } else if z == 0.0 {
-        z
-    } else {
-        exp_and_expm1(z, isa).1
-    }
+    let (scale, excess, factor) = exp_in_parts(z, isa);
+    let result = if z < -LIMIT { -1.0 } else { isa.mul_add(scale, excess, scale - 1.0) * factor };
+    if z == 0.0 { z } else { result }
 }
 
-/// For `z ≤ 87`.
+/// As `scale·(1 + excess)·factor`. The factor is 1 unless the scale would overflow before the result.
 #[inline(always)]
-pub fn exp_and_expm1(z: f32, isa: Isa) -> (f32, f32) {
-    let Exponential { scale, even, odd } = Exponential::of(at_most(z, LIMIT), isa);
-    let excess = (odd + odd) / (even - odd);
-    let both = (scale * (1.0 + excess), isa.mul_add(scale, excess, scale - 1.0));
-    if z < -LIMIT { (0.0, -1.0) } else { both }
+fn exp_in_parts(z: f32, isa: Isa) -> (f32, f32, f32) {
+    const HELD_BACK: f32 = 2.0;
+    let (reduced, factor) =
+        if z > LIMIT { (at_most(z - HELD_BACK, LIMIT), 7.389_056) } else { (z, 1.0) };
+    let Exponential { scale, even, odd } = Exponential::of(reduced, isa);
+    (scale, (odd + odd) / (even - odd), factor)
 }
 
 /// `scale·(even + odd) / (even - odd)`: a power of two times a Padé approximant. tanh and the
@@ -157,7 +150,7 @@ mod tests {
     #[test]
     fn exp_and_expm1_are_accurate_at_every_scale() {
         for (z, isa) in on_each_isa(every_scale(86.0).map(|z| -z)) {
-            let (exp, expm1) = exp_and_expm1(z, isa);
+            let (exp, expm1) = (exp(z, isa), expm1(z, isa));
             assert!(error(exp, f64::from(z).exp()) <= 3e-7, "exp({z})");
             assert!(error(expm1, f64::from(z).exp_m1()) <= 3e-7, "expm1({z})");
         }
@@ -179,9 +172,9 @@ mod tests {
             assert_eq!([-infinity, 0.0, infinity].map(|z| sigmoid(z, isa)), [0.0, 0.5, 1.0]);
             assert_eq!([-infinity, 0.0, infinity].map(|z| tanh(z, isa)), [-1.0, 0.0, 1.0]);
             assert_eq!([-infinity, -200.0, 0.0].map(|z| exp2(z, isa)), [0.0, 0.0, 1.0]);
-            assert_eq!(exp_and_expm1(-infinity, isa), (0.0, -1.0));
+            assert_eq!((exp(-infinity, isa), expm1(-infinity, isa)), (0.0, -1.0));
             assert!([sigmoid, tanh, exp2].iter().all(|function| function(nan, isa).is_nan()));
-            assert!(exp_and_expm1(nan, isa).0.is_nan());
+            assert!(exp(nan, isa).is_nan() && expm1(nan, isa).is_nan());
         }
     }
 }

@@ -4,10 +4,10 @@
 //! take rows or blocks of channels. No result depends on the number of threads or on
 //! the width of vectors. Only processors without FMA round differently.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
-mod cells;
 mod conv;
+mod elements;
 mod exponential;
 mod logarithm;
 mod memory;
@@ -17,12 +17,10 @@ mod real;
 mod scan;
 mod shares;
 mod simd;
-mod state;
 mod strip;
 mod strips;
 
 pub use conv::{conv_backward, conv_forward};
-use jax_ext_core::v1::{Backward, Forward};
 pub use potential::{potential_backward, potential_forward};
 pub use scan::{scan_backward, scan_forward};
 
@@ -33,14 +31,4 @@ pub trait Threads {
 
     /// Runs `work` on this thread and on up to `helpers` others, until all that began it are done.
     fn share(&self, helpers: usize, work: &(dyn Fn() + Sync));
-}
-
-/// Runs a built-in recurrence.
-pub fn cell_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
-    cells::run(cells::Choice::of(&call.sweep), call, threads);
-}
-
-/// Runs a recurrence's backward pass.
-pub fn cell_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
-    cells::run(cells::Choice::of(&call.sweep), call, threads);
 }

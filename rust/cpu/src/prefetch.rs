@@ -14,11 +14,6 @@ pub struct Track {
 }
 
 impl Track {
-    /// The track that each step's predecessor is on.
-    pub fn delayed(self) -> Self {
-        Self { origin: self.origin.wrapping_add_signed(-self.step_stride), ..self }
-    }
-
     /// Starts to load a whole step.
     #[inline(always)]
     pub fn prefetch_step(&self, step: isize, lanes: usize) {
@@ -31,7 +26,7 @@ impl Track {
     /// Starts to load the cache line of one element. `step` may lie outside the array.
     #[inline(always)]
     pub fn prefetch(&self, step: isize, lane: usize) {
-        let address = (self.origin.wrapping_add(lane * self.lane_stride))
+        let address = (self.origin.wrapping_add(lane.wrapping_mul(self.lane_stride)))
             .wrapping_add_signed(step.wrapping_mul(self.step_stride));
         // Any index is allowed, so an empty slice reaches any address.
         let nowhere: &[u8] = &[];

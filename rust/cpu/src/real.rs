@@ -24,8 +24,6 @@ pub trait Real:
     fn lane_sigmoid(self, isa: Isa) -> Self;
     /// 2 to a power below `MAX_EXPONENT - 1`, likewise. Results near the subnormals may be 0.
     fn lane_exp2(self, isa: Isa) -> Self;
-    /// The exponential of a number that is not positive, and that minus 1, likewise.
-    fn lane_exp_and_expm1(self, isa: Isa) -> (Self, Self);
 }
 
 impl Real for f32 {
@@ -57,11 +55,6 @@ impl Real for f32 {
     fn lane_exp2(self, isa: Isa) -> Self {
         exponential::exp2(self, isa)
     }
-
-    #[inline(always)]
-    fn lane_exp_and_expm1(self, isa: Isa) -> (Self, Self) {
-        exponential::exp_and_expm1(self, isa)
-    }
 }
 
 impl Real for f64 {
@@ -92,10 +85,5 @@ impl Real for f64 {
     #[inline(always)]
     fn lane_exp2(self, _: Isa) -> Self {
         self.exp2()
-    }
-
-    #[inline(always)]
-    fn lane_exp_and_expm1(self, _: Isa) -> (Self, Self) {
-        (self.exp(), self.exp_m1())
     }
 }

@@ -57,21 +57,7 @@ impl Strips {
 
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.writers(array, self.steps, 1, self.reverse).flatten()
-    }
-
-    /// The same for each block of a result that has several side by side.
-    pub fn of_blocks(
-        self,
-        array: Array<&mut [u8]>,
-    ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> {
-        let blocks = array.shape[array.shape.len() - 1] / self.channels;
-        self.writers(array, self.steps, blocks, self.reverse)
-    }
-
-    /// Each strip's part of a result that has one value for all steps.
-    pub fn of_rows(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.of_slots(array, 1)
+        self.writers(array, self.steps, self.reverse)
     }
 
     /// Each strip's part of a result that has `slots` values along the time axis, in a fixed order.
@@ -80,19 +66,18 @@ impl Strips {
         array: Array<&mut [u8]>,
         slots: usize,
     ) -> impl Iterator<Item = Writer<'_>> + Send {
-        self.writers(array, slots, 1, false).flatten()
+        self.writers(array, slots, false)
     }
 
     fn writers(
         self,
         array: Array<&mut [u8]>,
         steps: usize,
-        blocks: usize,
         flipped: bool,
-    ) -> impl Iterator<Item = impl Iterator<Item = Writer<'_>> + Send> + Send {
+    ) -> impl Iterator<Item = Writer<'_>> + Send {
         let Array { dtype, memory, .. } = array;
-        let blocks = self.views(memory, steps, blocks, dtype.size());
-        blocks.map(move |views| views.map(move |bytes| Writer::new(dtype, bytes, flipped)))
+        let views = self.views(memory, steps, 1, dtype.size()).flatten();
+        views.map(move |bytes| Writer::new(dtype, bytes, flipped))
     }
 
     /// For each block of a result, each strip's part: by step, row and byte.

@@ -10,20 +10,10 @@ use cudarc::driver::{DriverError, result};
 
 use crate::batch::{Expected, compile_together};
 use crate::modules::Modules;
-use crate::{Error, Platform, Program};
-
-/// Where an array starts in device memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Address(pub u64);
-
-impl Address {
-    pub(crate) fn plus(self, bytes: usize) -> Self {
-        Self(self.0 + bytes as u64)
-    }
-}
+use crate::{Error, Launch, Platform, Program};
 
 /// What plans and the compiler need to know of a GPU.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Device {
     /// The compute capability, such as 90.
     pub architecture: u32,
@@ -32,6 +22,9 @@ pub struct Device {
     /// The size of the L2 cache.
     pub cache_bytes: usize,
 }
+
+#[cfg(any(test, feature = "samples"))]
+pub const H100: Device = Device { architecture: 90, multiprocessors: 132, cache_bytes: 50 << 20 };
 
 impl Device {
     /// The process's first GPU. It needs no context, but XLA must have started the driver.
@@ -54,37 +47,9 @@ impl Device {
 
 static EXPECTED: Expected = Expected::new();
 
-/// One kernel launch, fully planned.
-#[derive(Debug)]
-pub struct Launch {
-    program: Program,
-    kernel: String,
-    grid: (u32, u32, u32),
-    block: (u32, u32, u32),
-    /// The kernel's one argument, a struct of 8-byte fields. It may take only the first few.
-    arguments: Vec<u64>,
-}
-
-impl Launch {
-    pub(crate) fn new(
-        program: Program,
-        kernel: &str,
-        grid: [usize; 2],
-        block: [usize; 3],
-        arguments: Vec<u64>,
-    ) -> Result<Self, Error> {
-        if i32::try_from(grid[0]).is_err() {
-            return Err(Error::TooLarge(grid[0]));
-        }
-        let [grid, block] =
-            [[grid[0], grid[1], 1], block].map(|sizes| sizes.map(|n| n as u32).into());
-        Ok(Self { program, kernel: kernel.into(), grid, block, arguments })
-    }
-
-    /// Has this launch's kernel compiled alongside the next one that is needed.
-    pub fn announce(self) {
-        EXPECTED.add(self.program);
-    }
+/// Has a launch's kernel compiled alongside the next one that is needed.
+pub fn announce(launch: &Launch) {
+    EXPECTED.add(launch.program.clone());
 }
 
 /// A stream that XLA lends for one call. Its context is current on this thread until it is dropped.
@@ -147,13 +112,15 @@ impl Stream {
     /// Queues a launch. It neither allocates nor waits, so a graph can capture it.
     ///
     /// # Safety
-    /// The launch must have been planned from an unaltered call whose addresses are device
-    /// memory of the stated shapes, and which the stream may use until the kernel has run.
-    pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
+    /// The launch must have been planned from an unaltered call. `places` must be where that call's
+    /// buffers lie in device memory, with their shapes and alignments, and the stream must be free to
+    /// use them until the kernel has run.
+    pub unsafe fn launch(&self, launch: &Launch, places: &[usize]) -> Result<(), Error> {
         let module = self.module(&launch.program)?;
         let function = module.function(&launch.kernel)?;
         self.lend_to_any_graph(&module)?;
-        let mut arguments = [launch.arguments.as_ptr().cast_mut().cast()];
+        let mut words: Vec<_> = launch.arguments.iter().map(|x| x.in_buffers(places)).collect();
+        let mut arguments = [words.as_mut_ptr().cast()];
         // SAFETY: the driver copies the argument, which has the kernel's layout. The kernel stays
         // inside the arrays that the caller vouches for.
         unsafe {

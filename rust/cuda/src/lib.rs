@@ -3,31 +3,35 @@
 //! The kernels' sources are embedded, and NVRTC specialises them at first use. The driver and NVRTC
 //! are loaded at run time, so building and importing need no CUDA.
 
+mod arguments;
 mod batch;
 mod cache;
-mod cells;
 mod compilers;
 mod conv;
-mod coverage;
 mod device;
+mod launch;
 mod layout;
 mod modules;
 mod nvrtc;
 mod potential;
 mod program;
+#[cfg(feature = "samples")]
+mod samples;
 mod scan;
 mod sum_rows;
 
+pub use arguments::Address;
 pub use cache::{cache_fault, cache_folder};
-pub use cells::{plan_cell_backward, plan_cell_forward};
 pub use compilers::{Platform, set_nvrtc_folders};
 pub use conv::{plan_conv_backward, plan_conv_forward};
-pub use coverage::covering_programs;
-pub use device::{Address, Device, Launch, Stream, driver_version};
+pub use device::{Device, Stream, announce, driver_version};
+pub use launch::Launch;
 pub use nvrtc::Nvrtc;
-pub use potential::{plan_potential_backward, plan_potential_forward};
+pub use potential::{plan_potential_backward, plan_potential_forward, room as potential_room};
 pub use program::Program;
-pub use scan::{plan_scan_backward, plan_scan_forward};
+#[cfg(feature = "samples")]
+pub use samples::covering_programs;
+pub use scan::{plan_scan_backward, plan_scan_forward, scratch_rate};
 
 const WARP_SIZE: usize = 32;
 

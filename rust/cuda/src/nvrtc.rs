@@ -61,6 +61,7 @@ pub struct Compiled {
     /// The machine code.
     pub cubin: Vec<u8>,
     /// Warnings, and any report that the options asked for.
+    #[cfg_attr(not(feature = "samples"), expect(dead_code, reason = "only tests ask for it"))]
     pub log: String,
 }
 

@@ -1,6 +1,7 @@
 //! A kernel's source and macros, and its way to machine code.
 
 use std::env;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jax_ext_core::DType;
@@ -14,14 +15,24 @@ use crate::{Error, Nvrtc, Platform};
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 
 /// A source file, and the macros that specialise it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Program {
     /// The path from `kernels/`.
     pub file: &'static str,
     /// Each macro's name and value.
     pub defines: Vec<(&'static str, String)>,
-    /// Headers that were written for it, by their paths. They say themselves which products to fuse.
+    /// Headers that were written for it, by their paths.
     pub generated: Vec<(&'static str, Arc<str>)>,
+    /// Whether the compiler may choose products and sums to round once.
+    pub fuses_products: bool,
+}
+
+/// Every launch looks its program up, and the headers are long.
+impl Hash for Program {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.file, &self.defines).hash(state);
+        self.generated.iter().for_each(|(_, text)| text.len().hash(state));
+    }
 }
 
 /// A macro's value for a dtype.
@@ -48,7 +59,7 @@ pub(crate) fn bit(flag: bool) -> String {
 
 impl Program {
     pub(crate) fn new(file: &'static str, defines: Vec<(&'static str, String)>) -> Self {
-        Self { file, defines, generated: Vec::new() }
+        Self { file, defines, generated: Vec::new(), fuses_products: true }
     }
 
     /// The machine code: from the disk cache if it is there, else freshly compiled. Needs no GPU.
@@ -60,6 +71,7 @@ impl Program {
     }
 
     /// Compiles afresh, for the warnings and the assembler's report on registers and spills.
+    #[cfg(feature = "samples")]
     pub fn report(&self, platform: Platform) -> Result<String, Error> {
         let nvrtc = platform.compiler()?;
         let options = self.options(nvrtc, platform);
@@ -86,7 +98,7 @@ impl Program {
     fn options(&self, nvrtc: &Nvrtc, platform: Platform) -> Vec<String> {
         // Without the built-ins that the kernels do not use, they compile sooner.
         let minimal = (nvrtc.version >= (12, 4)).then_some("--minimal");
-        let unfused = (!self.generated.is_empty()).then_some("--fmad=false");
+        let unfused = (!self.fuses_products).then_some("--fmad=false");
         let fixed = ["--std=c++17", "-default-device"]
             .into_iter()
             .chain(minimal)

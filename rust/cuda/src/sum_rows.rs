@@ -1,9 +1,15 @@
-//! Plans `kernels/common/sum_rows.cuh`, which adds up the shares of parameter gradients.
+//! Plans `kernels/common/sum_rows.cu`, which adds up the shares of parameter gradients.
 
+use jax_ext_core::DType;
+
+use crate::arguments::Record;
+use crate::program::cuda_type;
 use crate::{Address, Error, Launch, Program, WARP_SIZE};
 
-/// The most gradients that one launch takes.
-pub const MAX_SUMS: usize = 4;
+/// The gradients that one launch has room for.
+const MAX_SUMS: usize = 4;
+const MAX_THREADS: usize = 1024;
+const ROWS_PER_THREAD: usize = 4;
 
 /// One gradient: `[groups, rows, channels]` shares, and the `[groups, channels]` sums.
 pub struct Sum {
@@ -12,23 +18,30 @@ pub struct Sum {
     pub channels: usize,
 }
 
-/// `program` must include the kernel.
 pub fn sum_rows(
-    program: Program,
+    dtype: DType,
     groups: usize,
     rows: usize,
     sums: &[Sum],
-) -> Result<Launch, Error> {
-    const MAX_THREADS: usize = 1024;
-    const ROWS_PER_THREAD: usize = 4;
-    assert!(sums.len() <= MAX_SUMS);
-    let channels = sums.iter().map(|sum| sum.channels).max().unwrap_or(1);
-    let across = channels.min(WARP_SIZE).next_power_of_two();
-    let down = rows.div_ceil(ROWS_PER_THREAD).next_power_of_two().min(MAX_THREADS / across);
-    let blocks_per_group = channels.div_ceil(across);
-    let mut arguments = vec![rows as u64, blocks_per_group as u64];
-    arguments.extend(sums.iter().flat_map(|sum| [sum.shares.0, sum.sums.0, sum.channels as u64]));
-    arguments.resize(2 + 3 * MAX_SUMS, 0);
-    let grid = [groups * blocks_per_group, sums.len()];
-    Launch::new(program, "sum_rows", grid, [across, down, 1], arguments)
+) -> impl Iterator<Item = Result<Launch, Error>> {
+    sums.chunks(MAX_SUMS).map(move |sums| {
+        let channels = sums.iter().map(|sum| sum.channels).max().unwrap_or(1);
+        let across = channels.min(WARP_SIZE).next_power_of_two();
+        let down = rows.div_ceil(ROWS_PER_THREAD).next_power_of_two().min(MAX_THREADS / across);
+        let blocks_per_group = channels.div_ceil(across);
+        let record = |sum: Option<&Sum>| {
+            Record::new("Sum")
+                .pointer("const SUMMAND", "shares", sum.map(|sum| sum.shares))
+                .pointer("SUMMAND", "sums", sum.map(|sum| sum.sums))
+                .number("channels", sum.map_or(0, |sum| sum.channels))
+        };
+        let arguments = Record::new("Arguments")
+            .number("rows_per_group", rows)
+            .number("blocks_per_group", blocks_per_group)
+            .records("params", (0..MAX_SUMS).map(|index| record(sums.get(index))).collect());
+        let defines = vec![("SUMMAND", cuda_type(dtype)), ("MAX_THREADS", MAX_THREADS.to_string())];
+        let (program, grid) =
+            (Program::new("common/sum_rows.cu", defines), [groups * blocks_per_group, sums.len()]);
+        Launch::new(program, "sum_rows", grid, [across, down, 1], arguments)
+    })
 }

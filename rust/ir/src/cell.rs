@@ -1,20 +1,22 @@
 //! A program as the back ends run it, with what their plans need to know.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
-use crate::{Composition, InvalidProgram, Leaf, Node, Program, Type, Value};
-use crate::{cuda, flags, fusion, invalid, parse};
+use lru::LruCache;
+
+use crate::{Composition, InvalidProgram, Kept, Leaf, Program, Type, Value};
+use crate::{cuda, factoring, flags, fusion, invalid, parse};
 
 /// The cells that are kept compiled. A model has a few, and a notebook may define thousands.
-const KEPT_CELLS: usize = 64;
+const KEPT_CELLS: NonZero<usize> = NonZero::new(64).unwrap();
 /// The registers that an interval's inputs, cotangents and states may take in the backward kernel.
 const INTERVAL_REGISTERS: usize = 64;
 /// Kernels unroll an interval, and compile slowly beyond this many instructions of the step.
 const UNROLLED_COST: usize = 1536;
 
 /// Which way a pass goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Direction {
     Forward,
@@ -22,7 +24,7 @@ pub enum Direction {
 }
 
 /// What a call adds to its program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Variation {
     /// The pass.
     pub direction: Direction,
@@ -41,37 +43,43 @@ pub struct Cell {
     pub variation: Variation,
     /// The pass's closed form, or why it has none.
     pub composition: Result<Composition, String>,
-    text: String,
+    /// What is worth keeping of a step from one walk to the next.
+    pub kept: Kept,
+    /// Whether the next states read no state, so that a backward pass needs none to be saved.
+    pub recalls: bool,
     cuda: OnceLock<Arc<str>>,
 }
 
 impl Cell {
     /// The same cell as before, if this text was compiled lately.
     pub fn compile(text: &str, variation: Variation) -> Result<Arc<Self>, InvalidProgram> {
-        static RECENT: Mutex<VecDeque<Arc<Cell>>> = Mutex::new(VecDeque::new());
+        type Recent = LruCache<(String, Variation), Arc<Cell>>;
+        static RECENT: LazyLock<Mutex<Recent>> = LazyLock::new(|| LruCache::new(KEPT_CELLS).into());
         let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = recent.iter().position(|cell| cell.variation == variation && cell.text == text);
-        let cell = match found.and_then(|index| recent.remove(index)) {
-            Some(cell) => cell,
-            None => Arc::new(Self::new(text, variation)?),
-        };
-        recent.push_front(cell.clone());
-        recent.truncate(KEPT_CELLS);
-        Ok(cell)
+        let compile = || Self::new(text, variation).map(Arc::new);
+        recent.try_get_or_insert((text.into(), variation), compile).cloned()
     }
 
     fn new(text: &str, variation: Variation) -> Result<Self, InvalidProgram> {
-        let mut program = fusion::fused(&parse::parse(text)?);
+        let mut program = parse::parse(text)?;
+        if variation.direction == Direction::Backward {
+            program = factoring::factored(&program);
+        }
+        program = fusion::fused(&program);
         let has_gradients = program.d_states.len() + program.d_params.len() > 0;
         if variation.direction == Direction::Forward && has_gradients {
             return Err(invalid!("a forward program has no adjoints and no gradients"));
         }
+        let reads_state = program.graph.dependents(&[Leaf::State]);
+        let recalls = !program.next.iter().any(|&next| reads_state[next]);
         if variation.has_flags {
             program = flags::with_flags(&program, variation.has_inits);
         }
         let (kind, carried) = Self::carried_by(&program, variation.direction);
         let composition = Composition::of(&mut program.graph, kind, &carried);
-        Ok(Self { program, variation, composition, text: text.into(), cuda: OnceLock::new() })
+        let roots = [&carried[..], &program.outputs, &program.param_terms()].concat();
+        let kept = Kept::of(&program, kind, &carried, &roots);
+        Ok(Self { program, variation, composition, kept, recalls, cuda: OnceLock::new() })
     }
 
     fn carried_by(program: &Program, direction: Direction) -> (Leaf, Vec<Value>) {
@@ -105,10 +113,7 @@ impl Cell {
     /// The same for only the work that these values take.
     pub fn cost_of(&self, roots: &[Value]) -> usize {
         let graph = &self.program.graph;
-        let cost = |value| match graph.node(value) {
-            Node::Apply(op, _) => op.cost() * graph.ty(value).bytes() / 4,
-            _ => 0,
-        };
+        let cost = |value| graph.node(value).cost() * graph.ty(value).bytes() / 4;
         graph.needed_for(roots).into_iter().map(cost).sum()
     }
 
@@ -123,7 +128,8 @@ impl Cell {
         let inputs = &inputs[..inputs.len() - usize::from(self.variation.has_flags)];
         let cotangents = outputs.iter().map(|&output| graph.ty(output)).filter(|ty| ty.is_float());
         let held = states.iter().chain(inputs).copied().chain(cotangents);
-        let steps = INTERVAL_REGISTERS / held.map(|ty| ty.bytes() / 4).sum::<usize>();
+        let for_kept = usize::from(!self.kept.values.is_empty());
+        let steps = INTERVAL_REGISTERS / (held.map(|ty| ty.bytes() / 4).sum::<usize>() + for_kept);
         // The backward step recomputes this one, and then takes about twice as much again.
         1 << steps.min(self.longest_slice() / 2).clamp(2, 16).ilog2()
     }
@@ -134,6 +140,8 @@ impl Cell {
         let size = composition.lines.len();
         let slope_size = if composition.has_steady_slopes { 8 / self.real().bytes() } else { 1 };
         let ends = if composition.clamps { 2 } else { 0 };
-        Some((size * size * slope_size + size + ends).next_multiple_of(slope_size))
+        // A matrix of steady slopes holds doubles, and is aligned for them.
+        let alignment = if size > 1 { slope_size } else { 1 };
+        Some((size * size * slope_size + size + ends).next_multiple_of(alignment))
     }
 }

@@ -4,7 +4,7 @@
 //! clamped on the way, since a clamped affine function of another is again one.
 
 use crate::graph::ByValue;
-use crate::{Graph, Leaf, Node, Op, Type, Value};
+use crate::{Graph, Leaf, Node, Op, Type, Value, blend};
 
 /// A larger matrix would not fit in registers.
 const MAX_CARRIED: usize = 4;
@@ -16,7 +16,9 @@ pub struct Composition {
     pub slopes: Vec<Vec<Option<Value>>>,
     /// The results as they would be without clamps.
     pub lines: Vec<Value>,
-    /// Whether there are any.
+    /// The results, with a select for each blend by a bool. Unlike the blend, that can take infinity.
+    pub images: Vec<Value>,
+    /// Whether there are any clamps.
     pub clamps: bool,
     /// Whether a slope can be the same at every step without having been rounded. Then the rounding
     /// of their products would add up, where a loop's would not.
@@ -28,6 +30,7 @@ pub struct Composition {
 struct Form {
     slopes: Vec<Option<Value>>,
     line: Value,
+    image: Value,
     is_clamped: bool,
 }
 
@@ -59,6 +62,7 @@ impl Composition {
         let is_steady = steady_values(graph);
         Ok(Self {
             lines: forms.iter().map(|form| form.line).collect(),
+            images: forms.iter().map(|form| form.image).collect(),
             clamps: forms.iter().any(|form| form.is_clamped),
             has_steady_slopes: forms
                 .iter()
@@ -86,9 +90,14 @@ impl Composition {
     }
 }
 
-/// Those that are the same at every step, or are picked from such and from inputs as they are given.
+/// Those that only bools change from step to step, or that are picked from such and from inputs as
+/// they are given.
 fn steady_values(graph: &Graph) -> ByValue<bool> {
-    let varies = graph.dependents(&[Leaf::State, Leaf::Input]);
+    let varies = graph.derive(|value, varies| match graph.node(value) {
+        _ if graph.ty(value) == Type::Bool => false,
+        Node::Leaf(kind, _) => *kind != Leaf::Param,
+        node => node.operands().iter().any(|&operand| varies[operand]),
+    });
     graph.derive(|value, is_steady| match graph.node(value) {
         Node::Apply(Op::Select, operands) => is_steady[operands[1]] && is_steady[operands[2]],
         Node::Apply(Op::Neg, operands) => is_steady[operands[0]],
@@ -106,7 +115,8 @@ struct Analysis<'a> {
 impl Analysis<'_> {
     fn form(&mut self, value: Value, forms: &ByValue<Option<Form>>) -> Result<Form, Op> {
         let (node, ty) = (self.graph.node(value).clone(), self.graph.ty(value));
-        let mut form = Form { slopes: vec![None; self.count], line: value, is_clamped: false };
+        let slopes = vec![None; self.count];
+        let mut form = Form { slopes, line: value, image: value, is_clamped: false };
         let given: Vec<&Form> = node.operands().iter().flat_map(|&each| &forms[each]).collect();
         let moves: Vec<bool> = given.iter().map(|each| !each.is_fixed()).collect();
         let (op, operands) = match node {
@@ -118,14 +128,21 @@ impl Analysis<'_> {
             _ => return Ok(form),
         };
 
+        form.image = self.graph.add(Node::Apply(op, given.iter().map(|x| x.image).collect()), ty);
         let moving = given.iter().filter(|each| !each.is_fixed());
         if let (Op::Min | Op::Max, [only], 1) =
             (op, &moving.clone().collect::<Vec<_>>()[..], self.count)
         {
-            return Ok(Form { is_clamped: true, ..(**only).clone() });
+            return Ok(Form { image: form.image, is_clamped: true, ..(**only).clone() });
         }
         form.is_clamped = moving.clone().any(|each| each.is_clamped);
+        let choice = blend::as_select(self.graph, value).filter(|_| form.is_clamped);
+        if let Some(operands) = choice {
+            let images = operands.map(|x| forms[x].as_ref().map_or(x, |form| form.image));
+            form.image = self.graph.apply(Op::Select, &images);
+        }
         let is_affine = match (op, &moves[..]) {
+            _ if choice.is_some() => true,
             (Op::Select, [false, ..]) => true,
             // The sum of a clamped value and another that moves has more than two kinks.
             _ if form.is_clamped && moving.count() > 1 => false,
@@ -197,7 +214,6 @@ impl Analysis<'_> {
     }
 
     fn one(&mut self, ty: Type) -> Value {
-        let bits = if ty == Type::F64 { 1f64.to_bits() } else { 1f32.to_bits().into() };
-        self.graph.add(Node::Constant(bits), ty)
+        self.graph.add(Node::one(ty), ty)
     }
 }

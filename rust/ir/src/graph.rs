@@ -26,9 +26,19 @@ pub enum Node {
 }
 
 impl Node {
+    /// The float 1.
+    pub(crate) fn one(ty: Type) -> Self {
+        Self::Constant(if ty == Type::F64 { 1f64.to_bits() } else { 1f32.to_bits().into() })
+    }
+
     /// The values that it reads.
     pub fn operands(&self) -> &[Value] {
         if let Self::Apply(_, operands) = self { operands } else { &[] }
+    }
+
+    /// About how many instructions it takes on a GPU, in 32 bits.
+    pub fn cost(&self) -> usize {
+        if let Self::Apply(op, _) = self { op.cost() } else { 0 }
     }
 }
 
@@ -98,10 +108,16 @@ impl Graph {
 
     /// The values that computing `roots` takes, in order.
     pub fn needed_for(&self, roots: &[Value]) -> Vec<Value> {
-        let mut is_needed = self.table(false);
+        self.needed_beyond(&[], roots)
+    }
+
+    /// The same where some are `given`. Those are listed, but not what they would take.
+    pub fn needed_beyond(&self, given: &[Value], roots: &[Value]) -> Vec<Value> {
+        let (mut is_given, mut is_needed) = (self.table(false), self.table(false));
+        given.iter().for_each(|&value| is_given[value] = true);
         roots.iter().for_each(|&root| is_needed[root] = true);
         for value in self.values().rev() {
-            if is_needed[value] {
+            if is_needed[value] && !is_given[value] {
                 self.node(value).operands().iter().for_each(|&operand| is_needed[operand] = true);
             }
         }

@@ -4,21 +4,26 @@
 
 #![forbid(unsafe_code)]
 
+mod blend;
 mod cell;
 mod composition;
 mod cuda;
+mod factoring;
 mod flags;
 mod fusion;
 mod graph;
+mod kept;
 mod op;
 mod parse;
 mod program;
+mod rounding;
 pub mod samples;
 mod ty;
 
 pub use cell::{Cell, Direction, Variation};
 pub use composition::Composition;
-pub use graph::{Graph, Leaf, Node, Value};
+pub use graph::{ByValue, Graph, Leaf, Node, Value};
+pub use kept::Kept;
 pub use op::Op;
 pub use program::{Gradient, Program};
 pub use ty::Type;

@@ -43,7 +43,7 @@ impl Op {
     }
 
     /// About how many instructions it takes on a GPU.
-    pub(crate) fn cost(self) -> usize {
+    pub fn cost(self) -> usize {
         use Op::*;
         match self {
             Div | Sqrt | Rsqrt | Exp | Logistic => 4,

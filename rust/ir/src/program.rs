@@ -1,6 +1,6 @@
 //! A graph, and what a step does with its values.
 
-use crate::{Graph, Leaf, Node, Type, Value};
+use crate::{Graph, Leaf, Node, Op, Type, Value, rounding};
 
 /// The cotangent that a step gives to a state or a parameter.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +60,25 @@ impl Program {
     /// Every value that a step hands on.
     pub fn roots(&self) -> Vec<Value> {
         [&self.next[..], &self.outputs, &self.previous_adjoints(), &self.param_terms()].concat()
+    }
+
+    /// For a back end that walks all steps in turn. Each wanted parameter's gradient becomes one more
+    /// adjoint, which is the sum of its terms so far.
+    pub fn for_walking(&self, is_wanted: &[bool]) -> Self {
+        let mut new = Self { d_params: Vec::new(), ..self.clone() };
+        rounding::round_adjoints_once(&mut new);
+        for (&Gradient { of, value }, _) in self.d_params.iter().zip(is_wanted).filter(|x| *x.1) {
+            let graph = &mut new.graph;
+            let sum = graph.add(Node::Leaf(Leaf::Adjoint, new.d_states.len()), graph.ty(value));
+            let value = match graph.node(value).clone() {
+                Node::Apply(Op::Mul, factors) => {
+                    graph.apply(Op::Fma, &[factors[0], factors[1], sum])
+                }
+                _ => graph.apply(Op::Add, &[value, sum]),
+            };
+            new.d_states.push(Gradient { of, value });
+        }
+        new
     }
 
     /// Rebuilds the graph. `rule` gets each old value, and its node with the new operands.

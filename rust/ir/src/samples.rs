@@ -6,6 +6,12 @@ use crate::{Op, Type};
 pub const CLAMPED: &str = "v0 = state f32\nv1 = param f32\nv2 = input f32\nv3 = mul f32 v1 v0
 v4 = add f32 v3 v2\nv5 = constant f32 0\nv6 = max f32 v4 v5\nnext v6\noutput v6";
 
+/// `h' = m·max(σ(x)·h + x, 0) + (1 - m)·h`, with a bool m.
+pub const GATED: &str = "v0 = state f32\nv1 = input f32\nv2 = input bool\nv3 = logistic f32 v1
+v4 = mul f32 v3 v0\nv5 = add f32 v4 v1\nv6 = constant f32 0\nv7 = max f32 v5 v6\nv8 = convert f32 v2
+v9 = constant f32 3f800000\nv10 = sub f32 v9 v8\nv11 = mul f32 v8 v7\nv12 = mul f32 v10 v0
+v13 = add f32 v11 v12\nnext v13\noutput v13";
+
 /// A second-order filter: `(y, z)' = (x + a·y - z, y)`.
 pub const FILTER: &str = "v0 = state f32\nv1 = state f32\nv2 = param f32\nv3 = input f32
 v4 = mul f32 v2 v0\nv5 = add f32 v3 v4\nv6 = sub f32 v5 v1\nnext v6\nnext v0\noutput v6";

@@ -1,6 +1,6 @@
 //! What the verifier refuses, and what the analyses find.
 
-use jax_ext_ir::samples::{CLAMPED, FILTER, PULL_BACK, every_operation};
+use jax_ext_ir::samples::{CLAMPED, FILTER, GATED, PULL_BACK, every_operation};
 use jax_ext_ir::{Cell, Direction, Node, Op, Variation};
 
 const FORWARD: Variation =
@@ -42,6 +42,36 @@ fn other_steps_name_their_obstacle() {
     for (definitions, op) in cases {
         assert_eq!(obstacle(&step(definitions), FORWARD).unwrap(), format!("`{op}` is not affine"));
     }
+}
+
+#[test]
+fn a_clamped_step_may_be_blended_by_a_bool_alone() {
+    for variation in [FORWARD, PACKED] {
+        assert_eq!(obstacle(GATED, variation), None);
+    }
+    let by_a_float = GATED.replace("convert f32 v2", "abs f32 v1");
+    let unevenly = GATED.replace("3f800000", "40000000");
+    for text in [by_a_float, unevenly] {
+        assert_eq!(obstacle(&text, FORWARD).unwrap(), "`fma` is not affine");
+    }
+}
+
+#[test]
+fn the_fewest_values_are_kept_that_spare_all_special_functions() {
+    let kept = |text: &str, variation| {
+        let cell = Cell::compile(text, variation).unwrap();
+        let op = |&value| match cell.program.graph.node(value) {
+            Node::Apply(op, _) => op.name(),
+            _ => unreachable!("it is computed"),
+        };
+        (cell.kept.values.iter().map(op).collect::<Vec<_>>(), cell.kept.leaves.len())
+    };
+    assert_eq!(kept(CLAMPED, FORWARD), (vec![], 0));
+    assert_eq!(kept(GATED, FORWARD), (vec!["logistic"], 1));
+    assert_eq!(kept(PULL_BACK, BACKWARD), (vec!["tanh"], 2));
+    let product = step(&["exp f32 v1", "sin f32 v1", "sub f32 v2 v3", "mul f32 v4 v0"]);
+    assert_eq!(kept(&product, FORWARD), (vec!["sub"], 0));
+    assert_eq!(kept(&step(&["add f32 v0 v1", "tanh f32 v2"]), FORWARD), (vec![], 0));
 }
 
 #[test]
@@ -96,7 +126,7 @@ fn a_mangled_program_is_refused_or_compiles_whole() {
         .collect();
     let (mut rng, mut accepted) = (fastrand::Rng::with_seed(0), 0);
     for _ in 0..30_000 {
-        let sample = [CLAMPED, FILTER, PULL_BACK][rng.usize(..3)];
+        let sample = [CLAMPED, FILTER, GATED, PULL_BACK][rng.usize(..4)];
         let mut lines: Vec<Vec<&str>> = sample.lines().map(|x| x.split(' ').collect()).collect();
         for _ in 0..rng.usize(1..4) {
             let (line, other) = (rng.usize(..lines.len()), rng.usize(..lines.len()));

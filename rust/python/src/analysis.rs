@@ -32,13 +32,18 @@ impl Analysis {
         self.0.interval()
     }
 
-    /// The scratch that one channel's tile of steps needs, if the pass composes in time.
-    #[getter]
-    fn tile_values(&self) -> Option<usize> {
-        Some(self.0.map_size()? + self.0.carried().len())
+    /// See [`jax_ext_cuda::scratch_rate`].
+    fn scratch_rate(&self, sums: usize, data_bytes: usize) -> Option<(usize, usize)> {
+        jax_ext_cuda::scratch_rate(&self.0, sums, data_bytes)
     }
 
-    /// Why it does not, if it does not.
+    /// Whether what it carries is an affine function of what it was handed, with no clamp.
+    #[getter]
+    fn is_affine(&self) -> bool {
+        self.0.composition.as_ref().is_ok_and(|composition| !composition.clamps)
+    }
+
+    /// Why it does not compose, if it does not.
     #[getter]
     fn obstacle(&self) -> Option<&str> {
         self.0.composition.as_ref().err().map(String::as_str)

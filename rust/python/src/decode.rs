@@ -18,17 +18,21 @@ pub trait Options<'a>: Sized {
 type Constructor<'a, O, R, W, T> = fn(O, Named<'a, R>, Named<'a, W>) -> Result<T, InvalidCall>;
 
 impl<'a, R, W> Decoded<'a, R, W> {
-    /// `read` is applied to operands only, and `write` to results only.
+    /// `read` is applied to operands only, and `write` to results only. Both get a buffer's index
+    /// among all.
     pub fn new(
         call: Call<'a>,
-        read: impl Fn(Buffer<'a>) -> R,
-        write: impl Fn(Buffer<'a>) -> W,
+        read: impl Fn(usize, Buffer<'a>) -> R,
+        write: impl Fn(usize, Buffer<'a>) -> W,
     ) -> Result<Self, Error> {
-        let mut attributes = call.attributes;
+        let (mut attributes, first_result) = (call.attributes, call.operands.len());
         let operands =
-            Named::new("operand", attributes.text("operands")?, arrays(call.operands, read));
-        let results =
-            Named::new("result", attributes.text("results")?, arrays(call.results, write));
+            Named::new("operand", attributes.text("operands")?, arrays(call.operands, 0, read));
+        let results = Named::new(
+            "result",
+            attributes.text("results")?,
+            arrays(call.results, first_result, write),
+        );
         Ok(Self {
             attributes,
             operands: operands.map_err(refuse)?,
@@ -50,8 +54,12 @@ fn refuse(InvalidCall(message): InvalidCall) -> Error {
     Error::InvalidArgument(message)
 }
 
-fn arrays<'a, M>(buffers: Vec<Buffer<'a>>, memory: impl Fn(Buffer<'a>) -> M) -> Vec<Array<M>> {
-    let array = |buffer: Buffer<'a>| {
+fn arrays<'a, M>(
+    buffers: Vec<Buffer<'a>>,
+    first: usize,
+    memory: impl Fn(usize, Buffer<'a>) -> M,
+) -> Vec<Array<M>> {
+    let array = |(index, buffer): (usize, Buffer<'a>)| {
         let dtype = match buffer.element_type() {
             ElementType::Bool => DType::Bool,
             ElementType::U8 => DType::U8,
@@ -66,7 +74,7 @@ fn arrays<'a, M>(buffers: Vec<Buffer<'a>>, memory: impl Fn(Buffer<'a>) -> M) -> 
             ElementType::C64 => DType::C64,
             ElementType::C128 => DType::C128,
         };
-        Array { dtype, shape: buffer.shape().to_vec(), memory: memory(buffer) }
+        Array { dtype, shape: buffer.shape().to_vec(), memory: memory(index, buffer) }
     };
-    buffers.into_iter().map(array).collect()
+    (first..).zip(buffers).map(array).collect()
 }

@@ -3,13 +3,13 @@
 use std::marker::PhantomData;
 
 use jax_ext_cpu::Threads;
-use jax_ext_cuda::{Address, Device, Launch, Stream};
+use jax_ext_cuda::{Device, Launch, Stream, announce};
 use xla_ffi::{Buffer, Call, Error, Handler, Stage, ThreadPool};
 
 use crate::decode::Decoded;
+use crate::plans::{DeviceCall, places, planned};
 
 pub type HostCall<'a> = Decoded<'a, &'a [u8], &'a mut [u8]>;
-pub type DeviceCall<'a> = Decoded<'a, Address, Address>;
 
 /// One FFI target. Exported programs store its name, so what it accepts may only grow.
 pub trait Target {
@@ -27,9 +27,9 @@ impl<T: Target> Handler for Cpu<T> {
     fn call(call: Call<'_>) -> Result<(), Error> {
         let threads = XlaThreads(call.context.thread_pool());
         // SAFETY: this handler only executes on the host.
-        let read = |operand| unsafe { Buffer::into_host_bytes(operand) };
+        let read = |_, operand| unsafe { Buffer::into_host_bytes(operand) };
         // SAFETY: as above, and `Decoded` applies this to results only.
-        let write = |result| unsafe { Buffer::into_host_bytes_mut(result) };
+        let write = |_, result| unsafe { Buffer::into_host_bytes_mut(result) };
         let outcome = Decoded::new(call, read, write).and_then(|call| T::run(call, &threads));
         outcome.map_err(in_target::<T>)
     }
@@ -45,27 +45,22 @@ impl<T: Target> Handler for Cuda<T> {
     fn call(call: Call<'_>) -> Result<(), Error> {
         if call.stage == Stage::Instantiate {
             // A guess, which a later stage checks. A program may be compiled where there is no GPU.
-            let launches = Device::first().ok().and_then(|device| plan::<T>(call, device).ok());
-            launches.into_iter().flatten().for_each(Launch::announce);
+            let plan = |device| planned(T::NAME, T::plan, call, device).ok();
+            Device::first().ok().and_then(plan).iter().for_each(|x| x.iter().for_each(announce));
             return Ok(());
         }
         run_on_device::<T>(call).map_err(in_target::<T>)
     }
 }
 
-fn plan<T: Target>(call: Call<'_>, device: Device) -> Result<Vec<Launch>, Error> {
-    let address = |buffer: Buffer<'_>| Address(buffer.address() as u64);
-    T::plan(Decoded::new(call, address, address)?, device)
-}
-
 fn run_on_device<T: Target>(call: Call<'_>) -> Result<(), Error> {
-    let stage = call.stage;
+    let (stage, places) = (call.stage, places(&call));
     // SAFETY: XLA's stream outlives the call, and belongs to the device's primary context.
     let stream = unsafe { Stream::enter(call.context.stream()?) }.map_err(internal)?;
-    let launches = plan::<T>(call, stream.device().map_err(internal)?)?;
+    let launches = planned(T::NAME, T::plan, call, stream.device().map_err(internal)?)?;
     let queued = launches.iter().try_for_each(|launch| match stage {
-        // SAFETY: the plan comes from a checked call, on the buffers that XLA lends this stream.
-        Stage::Execute => unsafe { stream.launch(launch) },
+        // SAFETY: the plan comes from a checked call like this one, whose buffers XLA lends the stream.
+        Stage::Execute => unsafe { stream.launch(launch, &places) },
         _ => stream.prepare(launch),
     });
     queued.map_err(internal)

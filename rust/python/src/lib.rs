@@ -3,7 +3,11 @@
 mod analysis;
 mod decode;
 mod handlers;
+mod limits;
+mod plans;
 mod targets;
+#[cfg(feature = "testing")]
+mod testing;
 mod toolchain;
 
 use pyo3::prelude::*;
@@ -12,8 +16,8 @@ use xla_ffi::Handler;
 
 use handlers::{Cpu, Cuda, Target};
 use targets::{
-    CellBackward, CellForward, ConvBackward, ConvForward, PotentialBackward, PotentialForward,
-    ScanBackward, ScanForward,
+    ConvBackward, ConvForward, PotentialBackward, PotentialForward, ScanBackward, ScanBackwardV1,
+    ScanForward, ScanForwardV1,
 };
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
@@ -35,8 +39,8 @@ fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
     Ok(vec![
         handlers_of::<ScanForward>(py)?,
         handlers_of::<ScanBackward>(py)?,
-        handlers_of::<CellForward>(py)?,
-        handlers_of::<CellBackward>(py)?,
+        handlers_of::<ScanForwardV1>(py)?,
+        handlers_of::<ScanBackwardV1>(py)?,
         handlers_of::<ConvForward>(py)?,
         handlers_of::<ConvBackward>(py)?,
         handlers_of::<PotentialForward>(py)?,
@@ -44,21 +48,20 @@ fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
     ])
 }
 
-/// Constant expressions over XLA's header, each with the value that the handlers rely on.
-#[pyfunction]
-fn abi_facts() -> Vec<(&'static str, usize)> {
-    xla_ffi::abi_facts()
-}
-
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::analysis::Analysis;
     #[pymodule_export]
-    use super::toolchain::{
-        cache_fault, cache_folder, covering_cubin, covering_kernels, covering_report,
-        driver_version, nvrtc, set_nvrtc_folders,
-    };
+    use super::list_targets;
+    #[cfg(feature = "testing")]
     #[pymodule_export]
-    use super::{abi_facts, list_targets};
+    use super::testing::testing;
+    #[pymodule_export]
+    use super::toolchain::{cache_fault, cache_folder, driver_version, nvrtc, set_nvrtc_folders};
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        super::limits::add_to(module)
+    }
 }

@@ -6,7 +6,8 @@ use jax_ext_cuda::{self as cuda, Device, Launch};
 use xla_ffi::{Attributes, Error};
 
 use crate::decode::Options;
-use crate::handlers::{DeviceCall, HostCall, Target, internal};
+use crate::handlers::{HostCall, Target, internal};
+use crate::plans::DeviceCall;
 
 /// Declares a target from its name, what checks a call, what runs it on a CPU and what plans it.
 macro_rules! target {
@@ -42,18 +43,18 @@ target!(
     cuda::plan_scan_backward
 );
 target!(
-    CellForward,
+    ScanForwardV1,
     "jax_ext_scan_forward_v1",
-    v1::Forward::new,
-    cpu::cell_forward,
-    cuda::plan_cell_forward
+    v1::forward,
+    cpu::scan_forward,
+    cuda::plan_scan_forward
 );
 target!(
-    CellBackward,
+    ScanBackwardV1,
     "jax_ext_scan_backward_v1",
-    v1::Backward::new,
-    cpu::cell_backward,
-    cuda::plan_cell_backward
+    v1::backward,
+    cpu::scan_backward,
+    cuda::plan_scan_backward
 );
 target!(
     ConvForward,

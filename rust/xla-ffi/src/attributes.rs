@@ -2,7 +2,7 @@
 
 use crate::{Error, sys};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 enum Value<'a> {
     Bool(bool),
     Integer(i64),
@@ -11,7 +11,7 @@ enum Value<'a> {
 }
 
 /// Attributes by name. Reading one removes it, so that [`Self::finish`] can refuse the rest.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Attributes<'a>(Vec<(&'a [u8], Value<'a>)>);
 
 impl<'a> Attributes<'a> {

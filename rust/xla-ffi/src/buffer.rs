@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use crate::{Error, sys};
 
 /// The element types that this crate decodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum ElementType {
     Bool,

@@ -7,7 +7,6 @@ mod attributes;
 mod buffer;
 mod call;
 mod handler;
-mod layout;
 mod sys;
 mod thread_pool;
 
@@ -15,7 +14,6 @@ pub use attributes::Attributes;
 pub use buffer::{Buffer, ElementType};
 pub use call::{Call, Context, Stage};
 pub use handler::{Handler, entry_point};
-pub use layout::abi_facts;
 pub use thread_pool::ThreadPool;
 
 /// Why a call failed. XLA raises it in the caller's language.

@@ -1,7 +1,7 @@
 //! The part of `xla/ffi/api/c_api.h` that this crate uses.
 //!
 //! XLA only ever appends fields, so a struct that we only read may stop at the last field we need.
-//! [`crate::abi_facts`] lists every offset and constant for checking against the header.
+//! `examples/assumptions.rs` lists every offset and constant for checking against the header.
 
 use std::ffi::{c_char, c_int, c_void};
 

@@ -1,7 +1,7 @@
-//! The scan targets of format version 1, which name one of a fixed list of cells.
+//! Migrates the scan targets of format version 1, which name a cell, to calls of frozen programs.
 
-mod cell;
-mod scan;
+mod calls;
+mod cells;
+mod notation;
 
-pub use cell::{Cell, Inputs, MaskKind, Signature, count_blocks};
-pub use scan::{Backward, Forward, Options, Sweep};
+pub use calls::{Options, backward, forward};

@@ -11,10 +11,10 @@ use super::totals::{Shares, Totals};
 use super::window::Window;
 use super::{LEAD, silu_slope, strips_of};
 use crate::Threads;
+use crate::elements::add_to;
 use crate::memory::{Lanes, Reader, Writer, read_row};
 use crate::real::Real;
 use crate::simd::{Isa, vectorised};
-use crate::state::add_to;
 use crate::strip::Strip;
 use crate::strips::part;
 

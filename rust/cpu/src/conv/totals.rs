@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use jax_ext_core::{Array, Frame};
 
+use crate::elements::{add_to, narrow};
 use crate::memory::row_offset;
-use crate::state::{add_to, narrow};
 use crate::strip::Strip;
 
 /// A strip's share of each gradient: by step along the gradient's time axis, then by lane.

@@ -10,9 +10,9 @@ use super::batch::{Lanes, Shared, batches, each_lane};
 use super::mixture::{Component, Mixture, Moments, SLOPE_PER_DISTANCE, Term};
 use super::tasks::{Task, Tasks};
 use crate::Threads;
+use crate::elements::{add_to, narrow};
 use crate::real::Real;
 use crate::simd::{Isa, vectorised};
-use crate::state::{add_to, narrow};
 
 /// A component's gradients: of its weight, its mean and its sigma.
 type Gradients = [f64; 3];

@@ -7,8 +7,8 @@ use jax_ext_core::potential::Mixtures;
 
 use super::LANES;
 use super::tasks::Task;
+use crate::elements::{narrow, widen};
 use crate::real::Real;
-use crate::state::{narrow, widen};
 
 pub type Lanes<S> = [S; LANES];
 

@@ -9,9 +9,9 @@ use jax_ext_core::potential::Mixtures;
 
 use super::LANES;
 use super::batch::{Lanes, each_lane};
+use crate::elements::widen;
 use crate::real::Real;
 use crate::simd::Isa;
-use crate::state::widen;
 
 /// `(x - mean) / sigma² = SLOPE_PER_DISTANCE·distance·scale`
 pub const SLOPE_PER_DISTANCE: f64 = 2.0 * LN_2;

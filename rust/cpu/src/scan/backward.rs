@@ -1,196 +1,100 @@
-//! The backward pass. It recomputes an interval's states from the saved ones, and then pulls the
-//! cotangents back through it.
-
-use std::mem::take;
-use std::ops::Range;
+//! The backward pass. It recomputes a tile's states from the saved ones, or from those that it recalls
+//! from the inputs before it, and then pulls the cotangents back.
 
 use bytemuck::cast_slice;
-use jax_ext_core::scan::{Backward, Scan};
-use jax_ext_core::{Array, DType};
-use jax_ext_ir::{Leaf, Program, Type};
+use jax_ext_core::scan::{Backward, ByChannel, Scan};
+use jax_ext_core::{Array, DType, Frame};
 
+use super::code::Code;
 use super::machine::Machine;
-use super::ports::{Sink, Source, next_sinks, store_all, wanted};
-use super::register::{LANES, Register};
-use super::tape::{Assembler, Tape};
+use super::prefetcher::Prefetcher;
+use super::sink::{Sink, next_sinks};
+use super::source::Source;
+use super::strips_of;
+use super::tile::{Turns, USUAL_STEPS, tiles};
+use super::totals::Totals;
 use crate::Threads;
 use crate::shares::sum_rows;
-use crate::simd::vectorised;
-use crate::state::{add_to, narrow};
-use crate::strips::Strips;
 
-/// The program's tapes, and the registers of its leaves.
-struct Code<'a> {
-    program: &'a Program,
-    assembler: Assembler<'a>,
-    states: Vec<usize>,
-    adjoints: Vec<usize>,
-    params: Vec<usize>,
-    adjoint_types: Vec<Type>,
-    term_types: Vec<Type>,
-    recompute: Tape,
-    /// Its results are the previous adjoints, the wanted parameters' terms, and the outputs.
-    pull_back: Tape,
-}
-
-impl<'a> Code<'a> {
-    fn new(program: &'a Program, is_wanted: impl Fn(usize) -> bool) -> Self {
-        let mut assembler = Assembler::new(program);
-        let previous = program.previous_adjoints();
-        let terms = program.param_terms().into_iter().enumerate();
-        let terms: Vec<_> =
-            terms.filter_map(|(index, term)| is_wanted(index).then_some(term)).collect();
-        Self {
-            program,
-            states: assembler.leaves(Leaf::State, program.states.len()),
-            adjoints: assembler.leaves(Leaf::Adjoint, previous.len()),
-            params: assembler.leaves(Leaf::Param, program.params.len()),
-            adjoint_types: previous.iter().map(|&value| program.graph.ty(value)).collect(),
-            term_types: terms.iter().map(|&value| program.graph.ty(value)).collect(),
-            recompute: assembler.tape(&program.next),
-            pull_back: assembler.tape(&[&previous[..], &terms, &program.outputs].concat()),
-            assembler,
-        }
-    }
-}
-
-struct Workspace {
-    machine: Machine,
-    /// The states before each step of an interval.
-    history: Vec<Vec<Register>>,
-    adjoints: Vec<Register>,
-    /// In `f64`, so that their error does not grow with the number of steps.
-    totals: Vec<Register>,
-}
-
-impl Workspace {
-    fn new(code: &Code<'_>, interval: usize) -> Self {
-        let registers = |count| vec![Register::new(); count];
-        Self {
-            machine: Machine::new(&code.assembler),
-            history: vec![registers(code.states.len()); interval],
-            adjoints: registers(code.adjoints.len()),
-            totals: registers(code.term_types.len()),
-        }
-    }
-
-    /// Fills the history in from its first entry.
-    fn recompute(&mut self, code: &Code<'_>, inputs: &[Source<'_>], steps: Range<usize>) {
-        for (at, step) in (steps.start..steps.end - 1).enumerate() {
-            self.machine.exchange(&code.states, &mut self.history[at]);
-            self.machine.run(&code.recompute, inputs, step);
-            self.machine.keep(
-                &code.recompute.results,
-                &code.program.states,
-                &mut self.history[at + 1],
-            );
-            self.machine.exchange(&code.states, &mut self.history[at]);
-        }
-    }
-
-    fn pull_back(
-        &mut self,
-        code: &Code<'_>,
-        inputs: &[Source<'_>],
-        outputs: &mut [Sink<'_>],
-        steps: Range<usize>,
-    ) {
-        let Self { machine, history, adjoints, totals } = self;
-        let (previous, rest) = code.pull_back.results.split_at(adjoints.len());
-        let (terms, gradients) = rest.split_at(totals.len());
-        for step in steps.clone().rev() {
-            inputs.iter().for_each(|input| input.prefetch(step as isize - history.len() as isize));
-            machine.exchange(&code.states, &mut history[step - steps.start]);
-            machine.exchange(&code.adjoints, adjoints);
-            machine.run(&code.pull_back, inputs, step);
-            machine.keep(previous, &code.adjoint_types, adjoints);
-            store_all(outputs, step, gradients.iter().map(|&at| &machine.registers[at]));
-            for ((total, &term), ty) in totals.iter_mut().zip(terms).zip(&code.term_types) {
-                let (total, term) = (total.lanes_mut(machine.lanes), &machine.registers[term]);
-                vectorised(
-                    #[inline(always)]
-                    |_| match ty {
-                        Type::F32 => add_to::<f32>(total, term.lanes(total.len())),
-                        _ => add_to::<f64>(total, term.lanes(total.len())),
-                    },
-                );
-            }
-        }
-    }
-}
+/// Parameter gradients move to `f64` totals this often, so that their error does not grow with T.
+const STEPS_PER_SUBTOTAL: usize = 64;
 
 /// Runs a cell program's backward pass.
 pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let Backward { scan, saved, d_final_carries, d_initial_carries, d_params, .. } = call;
     let Scan { cell, frame, interval, inputs, params, initial_carries, outputs, scratch, .. } =
         scan;
-    let Some(strips) = Strips::new(&frame, LANES, true, threads.count()) else {
+    let Some(strips) = strips_of(&frame, threads) else {
         return d_params.into_iter().flatten().for_each(|d_param| d_param.memory.fill(0));
     };
-    let code = Code::new(&cell.program, |index| d_params[index].is_some());
-    let (sum_dtype, shape) = (frame.state_dtype, vec![frame.rows(), frame.channels()]);
-    let share_bytes = frame.rows() * frame.channels() * sum_dtype.size();
+    let parts = |d_param: &Option<Array<_>>| d_param.as_ref().map_or(1, |x| x.dtype.parts());
+    let wanted: Vec<_> = d_params.iter().flat_map(|x| vec![x.is_some(); parts(x)]).collect();
+    let terms = cell.program.param_terms().into_iter().zip(&wanted).filter(|x| *x.1);
+    let sum_types: Vec<_> = terms.map(|(term, _)| cell.program.graph.ty(term)).collect();
+    let (code, recalls) = (Code::of(&cell, wanted), saved.is_empty());
+    let sums = &code.adjoints[code.adjoints.len() - sum_types.len()..];
+    let saved: ByChannel<_> = saved.into_iter().map(Some).collect();
+    let tile_steps = if recalls { USUAL_STEPS } else { interval };
+    let longest_tile = tile_steps.min(frame.steps());
 
     let mut outputs = Sink::of_steps(&frame, outputs, strips);
-    let (wanted_adjoints, mut d_initials) = wanted(d_initial_carries, strips);
-    let rooms = scratch.memory.chunks_exact_mut(share_bytes).take(code.term_types.len());
-    let of_rows = |memory| Array { dtype: sum_dtype, shape: shape.clone(), memory };
-    let mut shares: Vec<_> = rooms.map(|room| Sink::of_rows(of_rows(room), 1, strips)).collect();
+    let mut d_initials = Sink::by_channel(d_initial_carries, 1, strips);
+    let mut shares =
+        Sink::by_channel(rooms(&frame, &d_params, scratch.memory).map(Some), 1, strips);
     strips.for_each(
         threads,
-        || (next_sinks(&mut outputs), next_sinks(&mut d_initials), next_sinks(&mut shares)),
-        || Workspace::new(&code, interval),
-        |workspace, strip, (mut outputs, mut d_initials, mut shares)| {
-            let (lanes, of_rows) = (strip.lanes(), |array| Source::of_rows(&frame, array, &strip));
+        || [next_sinks(&mut outputs), next_sinks(&mut d_initials), next_sinks(&mut shares)],
+        || (Machine::new(&code.setup, longest_tile), Totals::new(sums, &sum_types)),
+        |(machine, totals), strip, [mut outputs, mut d_initials, mut shares]| {
+            let (lanes, of) = (strip.lanes(), |arrays| Source::by_channel(&frame, arrays, &strip));
             let inputs = Source::of_steps(&frame, &inputs, &strip);
-            workspace.machine.start(
-                &code.assembler,
-                lanes,
-                params.iter().map(of_rows).zip(code.params.clone()),
-            );
-            workspace.totals.iter_mut().for_each(|total| total.lanes_mut(lanes).fill(0f64));
-            for (adjoint, given) in workspace.adjoints.iter_mut().zip(&d_final_carries) {
-                match given {
-                    Some(array) => of_rows(array).load(0, adjoint),
-                    None => adjoint.lanes_mut(lanes).fill(0u64),
+            let (starts, saved) = (of(&initial_carries), of(&saved));
+            let mut ahead =
+                Prefetcher::new(&inputs, &outputs, lanes, &[&code.recompute, &code.step], -1);
+            machine.start(lanes, &of(&params));
+            machine.fill(&code.adjoints, &of(&d_final_carries), 0);
+            totals.start(machine);
+            for tile in tiles(frame.steps(), tile_steps).rev() {
+                ahead.move_on(&tile);
+                match (tile.start / tile_steps).checked_sub(1) {
+                    Some(slot) if !recalls => machine.fill(&code.states, &saved, slot),
+                    _ => machine.fill(&code.states, &starts, 0),
+                }
+                if recalls && tile.start > 0 {
+                    machine.load(&inputs, &(tile.start - 1..tile.start));
+                    machine.run(&code.recompute, Turns::only(0), &mut ahead);
+                }
+                machine.load(&inputs, &tile);
+                machine.run(&code.recompute, Turns::forward(tile.len()), &mut ahead);
+                machine.step(&code.step, &mut outputs, Turns::backward(tile.len()), &mut ahead);
+                if tile.start.is_multiple_of(STEPS_PER_SUBTOTAL) {
+                    totals.take_subtotals(machine);
                 }
             }
-            for first in (0..frame.steps()).step_by(interval).rev() {
-                let (starts, slot) = (first / interval)
-                    .checked_sub(1)
-                    .map_or((&initial_carries, 0), |slot| (&saved, slot));
-                starts
-                    .iter()
-                    .zip(&mut workspace.history[0])
-                    .for_each(|(x, state)| of_rows(x).load(slot, state));
-                let steps = first..frame.steps().min(first + interval);
-                workspace.recompute(&code, &inputs, steps.clone());
-                workspace.pull_back(&code, &inputs, &mut outputs, steps);
-            }
-            store_all(
-                &mut d_initials,
-                0,
-                wanted_adjoints.iter().map(|&at| &workspace.adjoints[at]),
-            );
-            let mut rounded = take(&mut workspace.history[0][0]);
-            for (share, total) in shares.iter_mut().zip(&workspace.totals) {
-                narrow::<f64>(
-                    sum_dtype,
-                    total.lanes(lanes),
-                    rounded.lanes_mut(lanes * sum_dtype.size()),
-                );
-                share.store(0, 0, &rounded);
-            }
-            workspace.history[0][0] = rounded;
+            totals.put_back(machine, frame.state_dtype);
+            machine.store(&code.adjoints, &mut d_initials);
+            machine.store(sums, &mut shares);
         },
     );
-    drop(shares);
-    for (mut d_param, shares) in
-        d_params.into_iter().flatten().zip(scratch.memory.chunks_exact(share_bytes))
-    {
-        match sum_dtype {
-            DType::F32 => sum_rows::<f32>(&frame, cast_slice(shares), &mut d_param),
-            _ => sum_rows::<f64>(&frame, cast_slice(shares), &mut d_param),
+    drop((outputs, d_initials, shares));
+    let rooms: Vec<_> = rooms(&frame, &d_params, scratch.memory).collect();
+    for (mut d_param, shares) in d_params.into_iter().flatten().zip(rooms) {
+        match frame.state_dtype {
+            DType::F32 => sum_rows::<f32>(&frame, cast_slice(shares.memory), &mut d_param),
+            _ => sum_rows::<f64>(&frame, cast_slice(shares.memory), &mut d_param),
         }
     }
+}
+
+/// Where in scratch the rows' shares of each wanted gradient lie.
+fn rooms<'a>(
+    frame: &Frame,
+    d_params: &ByChannel<&mut [u8]>,
+    scratch: &'a mut [u8],
+) -> impl Iterator<Item = Array<&'a mut [u8]>> + use<'a> {
+    let dtypes: Vec<_> = d_params.iter().flatten().map(|d_param| d_param.dtype).collect();
+    let shape = vec![frame.rows(), frame.channels()];
+    let bytes = frame.rows() * frame.channels() * dtypes.first().map_or(1, |dtype| dtype.size());
+    let rooms = dtypes.into_iter().zip(scratch.chunks_exact_mut(bytes));
+    rooms.map(move |(dtype, memory)| Array { dtype, shape: shape.clone(), memory })
 }

@@ -6,7 +6,6 @@ use jax_ext_ir::Op;
 use super::register::Operands;
 use crate::real::Real;
 use crate::simd::Isa;
-use crate::state::State;
 use crate::{exponential, logarithm};
 
 /// `|a| body`, as a loop that is compiled into the interpreter.
@@ -20,7 +19,7 @@ macro_rules! unary {
 }
 
 #[inline(always)]
-pub fn apply_f32(op: Op, operands: Operands<'_>, isa: Isa) {
+pub fn apply_f32(op: Op, operands: Operands<'_, '_>, isa: Isa) {
     match op {
         Op::Exp => unary!(operands, |a: f32| exponential::exp(a, isa)),
         Op::Expm1 => unary!(operands, |a: f32| exponential::expm1(a, isa)),
@@ -37,7 +36,7 @@ pub fn apply_f32(op: Op, operands: Operands<'_>, isa: Isa) {
 }
 
 #[inline(always)]
-pub fn apply<R: Real>(op: Op, operands: Operands<'_>, isa: Isa) {
+pub fn apply<R: Real>(op: Op, operands: Operands<'_, '_>, isa: Isa) {
     match op {
         Op::Add => operands.binary(|a: R, b| a + b),
         Op::Sub => operands.binary(|a: R, b| a - b),
@@ -45,7 +44,7 @@ pub fn apply<R: Real>(op: Op, operands: Operands<'_>, isa: Isa) {
         Op::Div => operands.binary(|a: R, b| a / b),
         Op::Fma => operands.ternary(
             #[inline(always)]
-            |a: R, b, c| a.times_plus(b, c, isa),
+            |a: R, b, c| fused(a, b, c, isa),
         ),
         // A NaN wins, and -0 counts as less than 0.
         Op::Min => operands.binary(|a: R, b| {
@@ -66,9 +65,20 @@ pub fn apply<R: Real>(op: Op, operands: Operands<'_>, isa: Isa) {
     }
 }
 
+/// `a·b + c`, rounded once at the result's scale. A rounded product lies on the state's grid, so a
+/// steady addend would be rounded the same way at every step.
+#[inline(always)]
+fn fused<R: Real>(a: R, b: R, c: R, isa: Isa) -> R {
+    if isa.has_fma {
+        return a.mul_add(b, c);
+    }
+    let [a, b, c]: [f64; 3] = [a.as_(), b.as_(), c.as_()];
+    R::from_f64(a * b + c)
+}
+
 /// In double precision, with a call for each lane.
 #[inline(never)]
-fn one_by_one<R: Real>(op: Op, operands: Operands<'_>) {
+fn one_by_one<R: Real>(op: Op, operands: Operands<'_, '_>) {
     let function: fn(f64, f64) -> f64 = match op {
         Op::Rem => |a, b| a % b,
         Op::Pow => f64::powf,

@@ -1,64 +1,45 @@
 //! The forward pass.
 
 use jax_ext_core::scan::{Forward, Scan};
-use jax_ext_ir::Leaf;
 
+use super::code::Code;
 use super::machine::Machine;
-use super::ports::{Sink, Source, next_sinks, store_all, wanted};
-use super::register::{LANES, Register};
-use super::tape::Assembler;
+use super::prefetcher::Prefetcher;
+use super::sink::{Sink, next_sinks};
+use super::source::Source;
+use super::strips_of;
+use super::tile::{Turns, USUAL_STEPS, tiles};
 use crate::Threads;
-use crate::strips::Strips;
-
-/// How many steps ahead the inputs are prefetched.
-const LEAD: isize = 2;
 
 /// Runs a cell program.
 pub fn scan_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let saved_intervals = call.scan.saved_intervals();
     let Scan { cell, frame, interval, inputs, params, initial_carries, outputs, .. } = call.scan;
-    let Some(strips) = Strips::new(&frame, LANES, true, threads.count()) else { return };
-    let program = &cell.program;
-    let mut assembler = Assembler::new(program);
-    let states = assembler.leaves(Leaf::State, program.states.len());
-    let param_registers = assembler.leaves(Leaf::Param, params.len());
-    let tape = assembler.tape(&[&program.next[..], &program.outputs].concat());
-    let (next_registers, output_registers) = tape.results.split_at(states.len());
+    let Some(strips) = strips_of(&frame, threads) else { return };
+    let code = Code::of(&cell, Vec::new());
+    let tile_steps = if call.saved.is_empty() { USUAL_STEPS } else { interval };
 
     let mut outputs = Sink::of_steps(&frame, outputs, strips);
-    let mut saved: Vec<_> =
-        call.saved.into_iter().map(|x| Sink::of_rows(x, saved_intervals, strips)).collect();
-    let (final_states, mut finals) = wanted(call.final_carries, strips);
+    let mut saved = Sink::by_channel(call.saved.into_iter().map(Some), saved_intervals, strips);
+    let mut finals = Sink::by_channel(call.final_carries, 1, strips);
     strips.for_each(
         threads,
         || [next_sinks(&mut outputs), next_sinks(&mut saved), next_sinks(&mut finals)],
-        || (Machine::new(&assembler), vec![Register::new(); states.len()]),
-        |(machine, next), strip, [mut outputs, mut saved, mut finals]| {
-            let of_rows = |array| Source::of_rows(&frame, array, &strip);
+        || Machine::new(&code.setup, tile_steps.min(frame.steps())),
+        |machine, strip, [mut outputs, mut saved, mut finals]| {
             let inputs = Source::of_steps(&frame, &inputs, &strip);
-            machine.start(
-                &assembler,
-                strip.lanes(),
-                params.iter().map(of_rows).zip(param_registers.clone()),
-            );
-            for (carry, state) in initial_carries.iter().zip(next.iter_mut()) {
-                of_rows(carry).load(0, state);
-            }
-            for step in 0..frame.steps() {
-                if step > 0 && step % interval == 0 {
-                    store_all(&mut saved, step / interval - 1, next.iter());
+            let mut ahead = Prefetcher::new(&inputs, &outputs, strip.lanes(), &[&code.step], 1);
+            machine.start(strip.lanes(), &Source::by_channel(&frame, &params, &strip));
+            machine.fill(&code.states, &Source::by_channel(&frame, &initial_carries, &strip), 0);
+            for tile in tiles(frame.steps(), tile_steps) {
+                if tile.start > 0 {
+                    machine.store(&code.states, &mut saved);
                 }
-                inputs.iter().for_each(|input| input.prefetch(step as isize + LEAD));
-                machine.exchange(&states, next);
-                machine.run(&tape, &inputs, step);
-                store_all(
-                    &mut outputs,
-                    step,
-                    output_registers.iter().map(|&at| &machine.registers[at]),
-                );
-                machine.keep(next_registers, &program.states, next);
+                ahead.move_on(&tile);
+                machine.load(&inputs, &tile);
+                machine.step(&code.step, &mut outputs, Turns::forward(tile.len()), &mut ahead);
             }
-            store_all(&mut finals, 0, final_states.iter().map(|&state| &next[state]));
+            machine.store(&code.states, &mut finals);
         },
     );
 }

@@ -7,7 +7,7 @@ use num_traits::{CheckedRem, PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 use super::register::Operands;
 
 #[inline(always)]
-pub fn apply<T>(op: Op, operands: Operands<'_>)
+pub fn apply<T>(op: Op, operands: Operands<'_, '_>)
 where
     T: Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + CheckedRem,
 {

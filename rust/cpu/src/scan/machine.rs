@@ -1,14 +1,18 @@
 //! The interpreter: a thread's registers, and what an instruction does to them.
 
 use std::mem::take;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use jax_ext_ir::{Op, Type};
 use num_traits::AsPrimitive;
 
-use super::ports::Source;
+use super::prefetcher::Prefetcher;
 use super::register::{Operands, Register};
-use super::tape::{Assembler, Instruction, Tape};
+use super::sink::Sink;
+use super::source::Source;
+use super::tape::{Instruction, Setup, Stage, Tape};
+use super::tile::Turns;
 use super::{floats, integers};
 use crate::simd::{Isa, vectorised};
 
@@ -27,85 +31,119 @@ macro_rules! with_type {
     };
 }
 
-pub struct Machine {
-    pub registers: Vec<Register>,
+pub struct Machine<'a> {
+    setup: &'a Setup,
+    tile_steps: usize,
+    pub registers: Vec<Register<'a>>,
     /// Those of the present strip.
     pub lanes: usize,
 }
 
-impl Machine {
-    pub fn new(assembler: &Assembler<'_>) -> Self {
-        Self { registers: vec![Register::new(); assembler.registers], lanes: 0 }
+impl<'a> Machine<'a> {
+    pub fn new(setup: &'a Setup, tile_steps: usize) -> Self {
+        let registers = setup.has_steps.iter().map(|_| Register::default()).collect();
+        Self { setup, tile_steps, registers, lanes: 0 }
     }
 
-    /// Moves to a strip with these parameters, each given with its register.
-    pub fn start<'a>(
-        &mut self,
-        assembler: &Assembler<'_>,
-        lanes: usize,
-        params: impl Iterator<Item = (Source<'a>, usize)>,
-    ) {
+    /// Moves to a strip with these parameters.
+    pub fn start(&mut self, lanes: usize, params: &[Source<'a>]) {
+        let setup = self.setup;
         self.lanes = lanes;
-        for &(register, ty, bits) in &assembler.constants {
+        for (register, &has_steps) in self.registers.iter_mut().zip(&setup.has_steps) {
+            register.clear(if has_steps { self.tile_steps } else { 1 }, lanes * setup.value_bytes);
+        }
+        for &(register, ty, bits) in &setup.constants {
             match ty.bytes() {
-                4 => self.registers[register].lanes_mut(lanes).fill(bits as u32),
-                _ => self.registers[register].lanes_mut(lanes).fill(bits),
+                4 => self.registers[register].lanes_mut(0, lanes).fill(bits as u32),
+                _ => self.registers[register].lanes_mut(0, lanes).fill(bits),
             }
         }
-        params.for_each(|(param, register)| param.load(0, &mut self.registers[register]));
-        self.execute(&assembler.setup);
+        self.fill(&setup.params, params, 0);
+        setup
+            .stages
+            .iter()
+            .for_each(|x| self.execute(x, Turns::only(0), &mut Prefetcher::default()));
     }
 
-    /// Runs a tape on the inputs at `step`.
-    pub fn run(&mut self, tape: &Tape, inputs: &[Source<'_>], step: usize) {
-        for &(input, register) in &tape.inputs {
-            inputs[input].load(step, &mut self.registers[register]);
-        }
-        self.execute(&tape.instructions);
-    }
-
-    /// Copies registers with values of these types out, so that another tape cannot change them.
-    pub fn keep(&self, registers: &[usize], types: &[Type], copies: &mut [Register]) {
-        for ((&register, ty), copy) in registers.iter().zip(types).zip(copies) {
-            copy.copy_bytes(&self.registers[register], self.lanes * ty.bytes());
+    /// Fills registers without steps, from one slot of each source.
+    pub fn fill(&mut self, registers: &[usize], sources: &[Source<'a>], slot: usize) {
+        for (&register, source) in registers.iter().zip(sources) {
+            source.copy(slot..slot + 1, &mut self.registers[register]);
         }
     }
 
-    pub fn exchange(&mut self, registers: &[usize], others: &mut [Register]) {
-        for (&register, other) in registers.iter().zip(others) {
-            std::mem::swap(&mut self.registers[register], other);
+    /// Writes such registers to the next slot of each sink.
+    pub fn store(&self, registers: &[usize], sinks: &mut [Sink<'a>]) {
+        for sink in sinks {
+            sink.store(Turns::forward(1), |value| &self.registers[registers[value]]);
         }
     }
 
-    fn execute(&mut self, instructions: &[Instruction]) {
+    /// Makes these steps the tile that tapes read.
+    pub fn load(&mut self, inputs: &[Source<'a>], steps: &Range<usize>) {
+        for &(input, register) in &self.setup.inputs {
+            inputs[input].load(steps.clone(), &mut self.registers[register]);
+        }
+    }
+
+    pub fn run(&mut self, tape: &Tape, turns: Turns, ahead: &mut Prefetcher) {
+        tape.early.iter().for_each(|stage| self.execute(stage, turns, ahead));
+        if let [only] = &tape.chained[..] {
+            return self.execute(only, turns, ahead);
+        }
+        for step in turns.steps() {
+            tape.chained.iter().for_each(|stage| self.execute(stage, Turns::only(step), ahead));
+        }
+    }
+
+    /// The same, and writes its outputs to the next tile of each sink.
+    pub fn step(
+        &mut self,
+        tape: &Tape,
+        sinks: &mut [Sink<'a>],
+        turns: Turns,
+        ahead: &mut Prefetcher,
+    ) {
+        for sink in sinks.iter_mut().filter(|sink| sink.lends) {
+            sink.lend(turns, &mut self.registers[tape.outputs[sink.first]]);
+        }
+        self.run(tape, turns, ahead);
+        for sink in sinks.iter_mut().filter(|sink| !sink.lends) {
+            sink.store(turns, |value| &self.registers[tape.outputs[value]]);
+        }
+    }
+
+    fn execute(&mut self, stage: &Stage, turns: Turns, ahead: &mut Prefetcher) {
+        match stage {
+            Stage::Fused(run) => run.run(&mut self.registers, self.lanes, turns, || ahead.pause()),
+            Stage::Interpreted(instruction) => self.interpret(instruction, turns, ahead),
+        }
+    }
+
+    fn interpret(&mut self, instruction: &Instruction, turns: Turns, ahead: &mut Prefetcher) {
+        let (mut result, lanes) = (take(&mut self.registers[instruction.result]), self.lanes);
+        let sources = instruction.sources.map(|register| &self.registers[register]);
         vectorised(
             #[inline(always)]
             |isa| {
-                for instruction in instructions {
-                    let mut result = take(&mut self.registers[instruction.result]);
-                    let [a, b, c] = instruction.sources;
-                    let sources = [&self.registers[a], &self.registers[b], &self.registers[c]];
-                    apply(
-                        instruction,
-                        Operands { result: &mut result, sources, lanes: self.lanes },
-                        isa,
-                    );
-                    self.registers[instruction.result] = result;
+                for step in turns.steps() {
+                    apply(instruction, Operands { result: &mut result, sources, step, lanes }, isa);
+                    ahead.pause();
                 }
             },
         );
+        self.registers[instruction.result] = result;
     }
 }
 
 #[inline(always)]
-fn apply(instruction: &Instruction, operands: Operands<'_>, isa: Isa) {
+fn apply(instruction: &Instruction, operands: Operands<'_, '_>, isa: Isa) {
     let Instruction { op, ty, from, .. } = *instruction;
     match (op, ty) {
         (Op::Select, _) if ty.bytes() == 4 => select::<u32>(operands),
         (Op::Select, _) => select::<u64>(operands),
-        (Op::Bitcast, _) => {
-            operands.result.copy_bytes(operands.sources[0], operands.lanes * ty.bytes())
-        }
+        (Op::Bitcast, _) if ty.bytes() == 4 => operands.unary(|bits: u32| bits),
+        (Op::Bitcast, _) => operands.unary(|bits: u64| bits),
         (Op::Convert, _) => {
             with_type!(from, A => with_type!(ty, B => operands.unary::<A, B>(A::as_)))
         }
@@ -120,12 +158,12 @@ fn apply(instruction: &Instruction, operands: Operands<'_>, isa: Isa) {
 }
 
 #[inline(always)]
-fn select<T: Pod>(operands: Operands<'_>) {
+fn select<T: Pod>(operands: Operands<'_, '_>) {
     operands.ternary(|holds: u32, chosen: T, other: T| if holds != 0 { chosen } else { other });
 }
 
 #[inline(always)]
-fn compare<T: Pod + PartialOrd>(op: Op, operands: Operands<'_>) {
+fn compare<T: Pod + PartialOrd>(op: Op, operands: Operands<'_, '_>) {
     match op {
         Op::Eq => operands.binary(|a: T, b| u32::from(a == b)),
         Op::Ne => operands.binary(|a: T, b| u32::from(a != b)),

@@ -1,66 +1,134 @@
-//! One value for each lane of a strip.
+//! One value for each lane of a strip, at each step of a tile or at all alike.
+
+use std::mem::take;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use crate::prefetch::CACHE_LINE;
 
 /// The widest strip.
 pub const LANES: usize = 256;
+/// A step's lanes can be read and written to the end of their last vector.
+pub const VECTOR_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([u64; 8]);
 
-/// Room for values of any type. A bool is a `u32` that is 0 or 1. The default has no room.
-#[derive(Clone, Default)]
-pub struct Register(Box<[CacheLine]>);
+/// Values of any type. A bool is a `u32` that is 0 or 1. The default has no room.
+#[derive(Default)]
+pub struct Register<'a> {
+    room: Vec<CacheLine>,
+    /// The bytes from one step to the next in its room, or 0 if it has only one.
+    stride: usize,
+    pub home: Home<'a>,
+}
 
-impl Register {
-    pub fn new() -> Self {
-        Self(vec![CacheLine::zeroed(); LANES / 8].into())
+/// Where a register's values are. Views are by step and byte.
+#[derive(Default)]
+pub enum Home<'a> {
+    #[default]
+    Room,
+    Operand(ArrayView2<'a, u8>),
+    Result(ArrayViewMut2<'a, u8>),
+}
+
+impl Register<'_> {
+    /// Makes room for so many bytes at each of so many steps, and moves there.
+    pub fn clear(&mut self, steps: usize, bytes: usize) {
+        let bytes = bytes.next_multiple_of(VECTOR_BYTES);
+        let mut room = take(&mut self.room);
+        room.resize((steps * bytes).div_ceil(CACHE_LINE), CacheLine::zeroed());
+        *self = Self { room, stride: if steps > 1 { bytes } else { 0 }, home: Home::Room };
     }
 
     #[inline(always)]
-    pub fn lanes<T: Pod>(&self, count: usize) -> &[T] {
-        &cast_slice(&self.0)[..count]
+    pub fn lanes<T: Pod>(&self, step: usize, count: usize) -> &[T] {
+        let bytes: &[u8] = match &self.home {
+            Home::Room => &cast_slice(&self.room)[step * self.stride..],
+            Home::Operand(steps) => steps.row(step).to_slice().expect("lanes are contiguous"),
+            Home::Result(steps) => steps.row(step).to_slice().expect("lanes are contiguous"),
+        };
+        cast_slice(&bytes[..count * size_of::<T>()])
     }
 
     #[inline(always)]
-    pub fn lanes_mut<T: Pod>(&mut self, count: usize) -> &mut [T] {
-        &mut cast_slice_mut(&mut self.0)[..count]
+    pub fn lanes_mut<T: Pod>(&mut self, step: usize, count: usize) -> &mut [T] {
+        let bytes: &mut [u8] = match &mut self.home {
+            Home::Room => &mut cast_slice_mut(&mut self.room)[step * self.stride..],
+            Home::Operand(_) => unreachable!("an operand is only read"),
+            Home::Result(steps) => steps.row_mut(step).into_slice().expect("lanes are contiguous"),
+        };
+        cast_slice_mut(&mut bytes[..count * size_of::<T>()])
     }
 
-    pub fn copy_bytes(&mut self, source: &Self, count: usize) {
-        self.lanes_mut::<u8>(count).copy_from_slice(source.lanes(count));
+    /// Where its first step starts, and the stride. It must have these `bytes` at so many `steps`.
+    #[inline(always)]
+    pub fn span(&mut self, steps: usize, bytes: usize, writes: bool) -> (*const u8, isize) {
+        let (has_room, start, stride) = match &mut self.home {
+            Home::Room => (
+                (steps - 1) * self.stride + bytes <= size_of_val(&self.room[..]),
+                self.room.as_mut_ptr().cast_const().cast(),
+                self.stride as isize,
+            ),
+            Home::Operand(x) => (!writes && holds(x, steps, bytes), x.as_ptr(), x.strides()[0]),
+            Home::Result(x) => {
+                (holds(&x.view(), steps, bytes), x.as_mut_ptr().cast_const(), x.strides()[0])
+            }
+        };
+        assert!(has_room);
+        (start, stride)
     }
 }
 
-/// An instruction's registers.
-pub struct Operands<'a> {
-    pub result: &'a mut Register,
-    pub sources: [&'a Register; 3],
+#[inline(always)]
+fn holds(view: &ArrayView2<'_, u8>, steps: usize, bytes: usize) -> bool {
+    view.nrows() >= steps && view.ncols() >= bytes && view.strides()[1] == 1
+}
+
+/// An instruction's registers, at one step.
+pub struct Operands<'r, 'a> {
+    pub result: &'r mut Register<'a>,
+    pub sources: [&'r Register<'a>; 3],
+    pub step: usize,
     pub lanes: usize,
 }
 
-impl Operands<'_> {
+impl Operands<'_, '_> {
     #[inline(always)]
     pub fn unary<A: Pod, R: Pod>(self, op: impl Fn(A) -> R) {
-        self.ternary(
+        let Self { result, sources: [a, ..], step, lanes } = self;
+        let a = a.lanes(step, lanes);
+        each_lane(
+            result.lanes_mut(step, lanes),
+            a,
+            a,
+            a,
             #[inline(always)]
-            |a, _: u32, _: u32| op(a),
+            |a, _, _| op(a),
         );
     }
 
     #[inline(always)]
     pub fn binary<A: Pod, R: Pod>(self, op: impl Fn(A, A) -> R) {
-        self.ternary(
+        let Self { result, sources: [a, b, _], step, lanes } = self;
+        let (a, b) = (a.lanes(step, lanes), b.lanes(step, lanes));
+        each_lane(
+            result.lanes_mut(step, lanes),
+            a,
+            b,
+            b,
             #[inline(always)]
-            |a, b, _: u32| op(a, b),
+            |a, b, _| op(a, b),
         );
     }
 
     #[inline(always)]
     pub fn ternary<A: Pod, B: Pod, C: Pod, R: Pod>(self, op: impl Fn(A, B, C) -> R) {
-        let Self { result, sources: [a, b, c], lanes } = self;
-        each_lane(result.lanes_mut(lanes), a.lanes(lanes), b.lanes(lanes), c.lanes(lanes), op);
+        let Self { result, sources: [a, b, c], step, lanes } = self;
+        let (a, b, c) = (a.lanes(step, lanes), b.lanes(step, lanes), c.lanes(step, lanes));
+        each_lane(result.lanes_mut(step, lanes), a, b, c, op);
     }
 }
 
@@ -73,7 +141,8 @@ fn each_lane<A: Pod, B: Pod, C: Pod, R>(
     c: &[C],
     op: impl Fn(A, B, C) -> R,
 ) {
-    for lane in 0..result.len() {
-        result[lane] = op(a[lane], b[lane], c[lane]);
+    // Indexing could panic, which would leave the last vector's lanes to a scalar loop.
+    for (((result, &a), &b), &c) in result.iter_mut().zip(a).zip(b).zip(c) {
+        *result = op(a, b, c);
     }
 }

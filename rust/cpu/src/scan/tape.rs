@@ -1,9 +1,10 @@
 //! A program's values as instructions on numbered registers.
 
-use std::collections::HashMap;
+use jax_ext_ir::{Op, Type};
 
-use jax_ext_ir::{Graph, Leaf, Node, Op, Program, Type, Value};
+use super::fused::{Fused, LONGEST_RUN, can_fuse};
 
+#[derive(Clone, Copy)]
 pub struct Instruction {
     pub op: Op,
     pub ty: Type,
@@ -14,109 +15,60 @@ pub struct Instruction {
     pub sources: [usize; 3],
 }
 
-/// What computes some of a program's values at each step.
+impl Instruction {
+    pub fn copy(ty: Type, source: usize, result: usize) -> Self {
+        Self { op: Op::Bitcast, ty, from: ty, result, sources: [source; 3] }
+    }
+}
+
+pub enum Stage {
+    Interpreted(Instruction),
+    Fused(Fused),
+}
+
+/// What takes some of a program's values over a tile.
+#[derive(Default)]
 pub struct Tape {
-    pub instructions: Vec<Instruction>,
-    /// The inputs that it reads, each with its register.
+    /// They wait for nothing that is carried, so each takes the whole tile before the next begins.
+    pub early: Vec<Stage>,
+    /// They take each step in turn, and end by handing on what is carried.
+    pub chained: Vec<Stage>,
+    /// The registers in which it leaves its outputs.
+    pub outputs: Vec<usize>,
+}
+
+/// What all of a program's tapes share.
+#[derive(Default)]
+pub struct Setup {
+    /// For each register, whether it has a value for each step of a tile.
+    pub has_steps: Vec<bool>,
+    /// Those of the widest type.
+    pub value_bytes: usize,
+    /// The inputs that are read, each with its register.
     pub inputs: Vec<(usize, usize)>,
-    /// Where it leaves each of those values.
-    pub results: Vec<usize>,
-}
-
-/// Gives out registers. Leaves, and values that are the same at every step, keep theirs.
-pub struct Assembler<'a> {
-    graph: &'a Graph,
-    kept: HashMap<Value, usize>,
-    leaves: HashMap<(Leaf, usize), usize>,
-    free: Vec<usize>,
-    pub registers: usize,
+    /// The rest is the same at every step, and is put in place once for each strip.
     pub constants: Vec<(usize, Type, u64)>,
-    /// What runs once for each strip, when the constants and parameters are in place.
-    pub setup: Vec<Instruction>,
+    pub params: Vec<usize>,
+    pub stages: Vec<Stage>,
 }
 
-impl<'a> Assembler<'a> {
-    pub fn new(program: &'a Program) -> Self {
-        let graph = &program.graph;
-        let (kept, leaves) = Default::default();
-        let mut assembler = Self {
-            graph,
-            kept,
-            leaves,
-            free: vec![],
-            registers: 0,
-            constants: vec![],
-            setup: vec![],
+/// Fuses what it can. `is_result` says which registers are read after the last instruction.
+pub fn stages(instructions: &[Instruction], is_result: impl Fn(usize) -> bool) -> Vec<Stage> {
+    let fuses = |x: &Instruction| can_fuse(x.op, x.ty, x.from);
+    let runs =
+        instructions.chunk_by(|a, b| fuses(a) && fuses(b)).flat_map(|x| x.chunks(LONGEST_RUN));
+    let mut later = instructions;
+    let stage = |run: &[Instruction]| {
+        later = &later[run.len()..];
+        let is_read_later = |register| {
+            let next = later.iter().find(|x| x.result == register || x.sources.contains(&register));
+            next.map_or_else(|| is_result(register), |instruction| instruction.result != register)
         };
-        let varies = graph.dependents(&[Leaf::State, Leaf::Input, Leaf::Adjoint]);
-        for value in graph.needed_for(&program.roots()) {
-            let register = assembler.registers;
-            match *graph.node(value) {
-                Node::Leaf(kind, index) => drop(assembler.leaves.insert((kind, index), register)),
-                Node::Constant(bits) => assembler.constants.push((register, graph.ty(value), bits)),
-                Node::Apply(..) if varies[value] => continue,
-                Node::Apply(..) => {
-                    assembler.setup.push(instruction(graph, value, register, &assembler.kept))
-                }
-            }
-            assembler.kept.insert(value, register);
-            assembler.registers += 1;
+        if fuses(&run[0]) {
+            Stage::Fused(Fused::new(run, is_read_later))
+        } else {
+            Stage::Interpreted(run[0])
         }
-        assembler
-    }
-
-    /// The register of each of the first `count` leaves of a kind, whether or not a step reads it.
-    pub fn leaves(&mut self, kind: Leaf, count: usize) -> Vec<usize> {
-        (0..count)
-            .map(|index| self.leaves.get(&(kind, index)).copied().unwrap_or_else(|| self.fresh()))
-            .collect()
-    }
-
-    /// Tapes share their other registers, so one's results last only until the next one runs.
-    pub fn tape(&mut self, roots: &[Value]) -> Tape {
-        let (graph, needed) = (self.graph, self.graph.needed_for(roots));
-        let mut uses = graph.table(0usize);
-        let operands = needed.iter().flat_map(|&value| graph.node(value).operands());
-        operands.chain(roots).for_each(|&value| uses[value] += 1);
-
-        let (mut places, mut instructions, mut inputs) = (self.kept.clone(), vec![], vec![]);
-        for &value in &needed {
-            if let Node::Leaf(Leaf::Input, index) = *graph.node(value) {
-                inputs.push((index, places[&value]));
-            }
-            if self.kept.contains_key(&value) {
-                continue;
-            }
-            let result = self.free.pop().unwrap_or_else(|| self.fresh());
-            instructions.push(instruction(graph, value, result, &places));
-            places.insert(value, result);
-            for &operand in graph.node(value).operands() {
-                uses[operand] -= 1;
-                if uses[operand] == 0 && !self.kept.contains_key(&operand) {
-                    self.free.push(places[&operand]);
-                }
-            }
-        }
-        let is_live = |value: &&Value| uses[**value] > 0 && !self.kept.contains_key(value);
-        self.free.extend(needed.iter().filter(is_live).map(|value| places[value]));
-        Tape { instructions, inputs, results: roots.iter().map(|root| places[root]).collect() }
-    }
-
-    fn fresh(&mut self) -> usize {
-        self.registers += 1;
-        self.registers - 1
-    }
-}
-
-fn instruction(
-    graph: &Graph,
-    value: Value,
-    result: usize,
-    places: &HashMap<Value, usize>,
-) -> Instruction {
-    let Node::Apply(op, operands) = graph.node(value) else {
-        unreachable!("it has no instruction")
     };
-    let sources = [0, 1, 2].map(|at| places[operands.get(at).unwrap_or(&operands[0])]);
-    Instruction { op: *op, ty: graph.ty(value), from: graph.ty(operands[0]), result, sources }
+    runs.map(stage).collect()
 }

@@ -1,6 +1,5 @@
 //! Turns a convolution's call into launches. Nothing here touches the GPU.
 
-mod coverage;
 mod program;
 mod schedule;
 mod tiling;
@@ -9,35 +8,35 @@ mod variant;
 use jax_ext_core::conv::{Backward, Filter, Forward};
 use jax_ext_core::{Array, DType};
 
-use crate::layout::{Directed, Layout};
+use crate::arguments::Record;
+use crate::layout::Layout;
 use crate::sum_rows::{Sum, sum_rows};
-use crate::{Address, Device, Error, Launch, Pass, Program, WARP_SIZE};
-pub use coverage::covering_programs;
+use crate::{Address, Device, Error, Launch, Pass, WARP_SIZE};
 use schedule::{Schedule, Workload};
 use tiling::Tiling;
 use variant::Variant;
 
 /// Each row's reaches are padded to this many, so that a warp measures steps of one row.
 const REACH_ALIGNMENT: usize = WARP_SIZE;
-/// Where `d_w` and `d_bias` stand among a backward kernel's operands.
-const PARAM_GRADIENT_OPERANDS: [usize; 2] = [10, 11];
+
+/// A field of the kernel's arguments, its array, and whether the kernel takes the last step first.
+type Operand<'a> = (&'static str, Option<&'a Array<Address>>, bool);
 
 /// The launches of a convolution, in order.
 pub fn plan_conv_forward(
     call: &Forward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
-    let filter = &call.filter;
+    let (filter, reverse) = (&call.filter, call.filter.frame.reverse);
     if call.output.size() == 0 {
         return Ok(Vec::new());
     }
-    let own =
-        [Some(call.output.clone()), call.slopes.clone()].map(|array| (array, filter.frame.reverse));
-    let layout = Layout::new(&filter.frame, operands(filter, Pass::Forward, &own), None);
-    let variant = Variant { has_slopes: call.slopes.is_some(), ..variant_of(filter, &layout) };
-    let plan = Plan::new(filter, layout, variant, &call.scratch);
+    let own = [("output", Some(&call.output), reverse), ("slopes", call.slopes.as_ref(), reverse)];
+    let variant = Variant { has_slopes: call.slopes.is_some(), ..variant_of(filter) };
+    let plan = Plan::new(filter, variant, &own, None, &call.scratch);
     let work = plan.workload(1, None);
-    plan.walk(&work, Schedule::choose(&work, plan.tiling, device), &[])
+    let schedule = Schedule::choose(&work, plan.tiling, device);
+    plan.walk(&work, schedule, plan.arguments(&work, schedule, &own))
 }
 
 /// The launches of a convolution's backward pass, in order.
@@ -46,73 +45,78 @@ pub fn plan_conv_backward(
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
     let (filter, frame) = (&call.filter, &call.filter.frame);
-    let d_params = [&call.d_w, &call.d_bias];
-    let d_param = d_params.into_iter().flatten().next();
+    let d_params = [call.d_w.clone(), call.d_bias.clone()];
+    let d_param = d_params.iter().flatten().next();
     let groups = d_param.map_or(1, |d| frame.batch_axes().map(|axis| d.shape[axis]).product());
     if groups * frame.channels() == 0 {
         return Ok(Vec::new());
     }
-    let own = [
-        (Some(call.d_output.clone()), !frame.reverse),
-        (call.slopes.clone(), !frame.reverse),
-        (call.d_x.clone(), !frame.reverse),
-        (call.d_initial_carry.clone(), true),
-        (call.d_w.clone(), !filter.newest_first),
-        (call.d_bias.clone(), false),
-    ];
-    let layout = Layout::new(frame, operands(filter, Pass::Backward, &own), d_param);
     let variant = Variant {
         pass: Pass::Backward,
         has_slopes: call.slopes.is_some(),
         has_carry: call.has_carry(),
         wants_input_gradient: call.d_x.is_some() || call.d_initial_carry.is_some(),
         wants_filter_gradient: call.d_w.is_some(),
-        ..variant_of(filter, &layout)
+        ..variant_of(filter)
     };
-    let mut plan = Plan::new(filter, layout, variant, &call.scratch);
+    let plan = Plan::new(filter, variant, &own_operands(call, &d_params), d_param, &call.scratch);
 
     // Scratch holds the reaches, then each gradient's shares. A lone share is written in place.
-    let share_bytes = d_params.map(|d| d.as_ref().map_or(0, Array::bytes));
+    let share_bytes = d_params.each_ref().map(|d| d.as_ref().map_or(0, Array::bytes));
     let mut taken = filter.least_scratch() * frame.state_dtype.size();
     let most_shares = (call.scratch.bytes() - taken).checked_div(share_bytes.iter().sum());
     let work = plan.workload(groups, most_shares.map(|shares| shares.max(1)));
     let schedule = (frame.rows() != 0).then(|| Schedule::choose(&work, plan.tiling, device));
     let shares = schedule.map_or(0, |schedule| schedule.shares);
-    let mut sums = Vec::new();
-    for (operand, d_param) in PARAM_GRADIENT_OPERANDS.into_iter().zip(d_params) {
-        let Some(d_param) = d_param.as_ref().filter(|_| shares != 1) else { continue };
-        let first_share = call.scratch.memory.plus(taken);
-        plan.layout.relocate(operand, first_share);
-        sums.push(Sum { shares: first_share, sums: d_param.memory, channels: d_param.size() });
-        taken += shares * d_param.bytes();
+    let (mut first_shares, mut sums) = (d_params.clone(), Vec::new());
+    for share in first_shares.iter_mut().flatten().filter(|_| shares != 1) {
+        let room = call.scratch.memory.plus(taken);
+        sums.push(Sum { shares: room, sums: share.memory, channels: share.size() });
+        share.memory = room;
+        taken += shares * share.bytes();
     }
 
-    let mut launches = match schedule {
-        Some(schedule) => plan.walk(&work, schedule, &share_bytes)?,
-        None => Vec::new(),
-    };
-    if !sums.is_empty() {
-        launches.push(sum_rows(plan.program(), 1, shares, &sums)?);
-    }
-    Ok(launches)
+    let walks = schedule.map_or(Ok(Vec::new()), |schedule| {
+        let arguments = plan
+            .arguments(&work, schedule, &own_operands(call, &first_shares))
+            .number("d_w_bytes", share_bytes[0])
+            .number("d_bias_bytes", share_bytes[1]);
+        plan.walk(&work, schedule, arguments)
+    })?;
+    walks.into_iter().map(Ok).chain(sum_rows(frame.state_dtype, 1, shares, &sums)).collect()
 }
 
-/// The kernel's operands: those of `FilterArguments` in `kernels/conv/run.cuh`, then the pass's own.
-fn operands(filter: &Filter<Address>, pass: Pass, own: &[Directed]) -> Vec<Directed> {
+/// `d_w` and `d_bias` are each gradient's first share. The others follow, laid out alike.
+fn own_operands<'a>(
+    call: &'a Backward<Address, Address>,
+    [d_w, d_bias]: &'a [Option<Array<Address>>; 2],
+) -> [Operand<'a>; 6] {
+    let flipped = !call.filter.frame.reverse;
+    [
+        ("d_output", Some(&call.d_output), flipped),
+        ("slopes", call.slopes.as_ref(), flipped),
+        ("d_x", call.d_x.as_ref(), flipped),
+        ("d_initial_carry", call.d_initial_carry.as_ref(), true),
+        ("d_w", d_w.as_ref(), !call.filter.newest_first),
+        ("d_bias", d_bias.as_ref(), false),
+    ]
+}
+
+/// The kernels take the newest tap first, and the flags in the forward pass's order.
+fn filter_operands(filter: &Filter<Address>, pass: Pass) -> [Operand<'_>; 6] {
     let (reverse, backward) = (filter.frame.reverse, pass == Pass::Backward);
-    let shared = [
-        (filter.x.clone(), reverse != backward),
-        (Some(filter.w.clone()), !filter.newest_first),
-        (filter.bias.clone(), false),
-        (filter.flags.clone(), reverse),
-        (filter.first_step.clone(), false),
-        (filter.initial_carry.clone(), backward),
-    ];
-    [&shared, own].concat()
+    [
+        ("x", filter.x.as_ref(), reverse != backward),
+        ("w", Some(&filter.w), !filter.newest_first),
+        ("bias", filter.bias.as_ref(), false),
+        ("flags", filter.flags.as_ref(), reverse),
+        ("first_step", filter.first_step.as_ref(), false),
+        ("initial_carry", filter.initial_carry.as_ref(), backward),
+    ]
 }
 
 /// The variant of a forward pass that writes only its output.
-fn variant_of(filter: &Filter<Address>, layout: &Layout<'_>) -> Variant {
+fn variant_of(filter: &Filter<Address>) -> Variant {
     Variant {
         pass: Pass::Forward,
         data: filter.frame.data_dtype,
@@ -125,7 +129,6 @@ fn variant_of(filter: &Filter<Address>, layout: &Layout<'_>) -> Variant {
         has_carry: filter.initial_carry.is_some(),
         wants_input_gradient: false,
         wants_filter_gradient: false,
-        batch_axes: layout.batch_axes(),
     }
 }
 
@@ -141,16 +144,15 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(
         filter: &'a Filter<Address>,
-        layout: Layout<'a>,
         variant: Variant,
+        own: &[Operand<'_>],
+        d_param: Option<&Array<Address>>,
         scratch: &Array<Address>,
     ) -> Self {
-        let tiling = Tiling::choose(&variant, layout.widest_access());
+        let operands = [&filter_operands(filter, variant.pass), own].concat();
+        let layout = Layout::new(&filter.frame, operands.iter().flat_map(|x| x.1), d_param);
+        let tiling = Tiling::choose(&variant, layout.widest_access);
         Self { filter, layout, variant, tiling, scratch: scratch.memory }
-    }
-
-    fn program(&self) -> Program {
-        self.variant.program(self.tiling)
     }
 
     fn workload(&self, groups: usize, most_shares: Option<usize>) -> Workload {
@@ -168,39 +170,47 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The pass's kernel, after the one that measures reaches. `tail` ends its arguments.
+    fn arguments(&self, work: &Workload, schedule: Schedule, own: &[Operand<'_>]) -> Record {
+        let with = |record: Record, &(name, array, flipped): &Operand<'_>| {
+            record.record(name, self.layout.operand(array, flipped))
+        };
+        let extents = Record::new("Extents")
+            .number("steps", self.filter.frame.steps())
+            .number("columns_per_row", work.columns_per_row)
+            .number("rows", self.filter.frame.rows())
+            .number("rows_per_group", work.rows_per_group)
+            .number("runs_per_row", schedule.runs_per_row)
+            .number("run_steps", schedule.run_steps)
+            .number("shares", schedule.shares)
+            .number("reach_pitch", reach_pitch(work))
+            .pointer("unsigned short", "reach", self.scratch)
+            .numbers("batch", self.layout.batch());
+        let filter = Record::new("FilterArguments").record("extents", extents);
+        let filter = filter_operands(self.filter, self.variant.pass).iter().fold(filter, with);
+        own.iter().fold(Record::new("Arguments").record("filter", filter), with)
+    }
+
+    /// The pass's kernel, after the one that measures reaches.
     fn walk(
         &self,
         work: &Workload,
         schedule: Schedule,
-        tail: &[usize],
+        arguments: Record,
     ) -> Result<Vec<Launch>, Error> {
         const REACH_THREADS: usize = 128;
-        let frame = &self.filter.frame;
-        let reach_pitch = work.steps.next_multiple_of(REACH_ALIGNMENT);
-        let mut arguments = self.layout.encode(&[
-            frame.steps(),
-            work.columns_per_row,
-            frame.rows(),
-            work.rows_per_group,
-            schedule.runs_per_row,
-            schedule.run_steps,
-            schedule.shares,
-            reach_pitch,
-            self.scratch.0 as usize,
-        ]);
-        arguments.extend(tail.iter().map(|&word| word as u64));
-        // The kernel asserts the same size as it compiles.
-        assert_eq!(size_of_val(&arguments[..]), self.variant.argument_bytes());
-
         let launch = |kernel: &str, blocks, block| {
-            Launch::new(self.program(), kernel, [blocks, 1], block, arguments.clone())
+            let program = self.variant.program(self.tiling);
+            Launch::new(program, kernel, [blocks, 1], block, arguments.clone())
         };
-        let reaches = if self.variant.has_flags { frame.rows() * reach_pitch } else { 0 };
-        let measure = (reaches != 0).then(|| {
+        let reaches = self.filter.frame.rows() * reach_pitch(work);
+        let measure = (self.variant.has_flags && reaches != 0).then(|| {
             launch("measure_reach", reaches.div_ceil(REACH_THREADS), [REACH_THREADS, 1, 1])
         });
         let walk = launch(&self.variant.kernel(), schedule.blocks(work), schedule.block);
         measure.into_iter().chain([walk]).collect()
     }
+}
+
+fn reach_pitch(work: &Workload) -> usize {
+    work.steps.next_multiple_of(REACH_ALIGNMENT)
 }

@@ -20,8 +20,6 @@ impl Variant {
             ("HAS_CARRY", bit(self.has_carry)),
             ("WANTS_INPUT_GRADIENT", bit(self.wants_input_gradient)),
             ("WANTS_FILTER_GRADIENT", bit(self.wants_filter_gradient)),
-            ("BATCH_AXES", self.batch_axes.to_string()),
-            ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
             ("BANDS", tiling.bands.to_string()),
             ("WIDTH", tiling.width.to_string()),
             ("STEPS", tiling.steps.to_string()),

@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn every_run_has_a_thread_and_every_share_has_room() {
-        let device = crate::coverage::DEVICE;
+        let device = crate::device::H100;
         for (columns_per_row, rows_per_group, steps) in
             [(1, 1, 1), (3, 70_000, 4), (65_536, 1, 4), (1003, 7, 1001), (512, 1, 1 << 20)]
         {

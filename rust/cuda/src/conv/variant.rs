@@ -19,7 +19,6 @@ pub struct Variant {
     pub has_carry: bool,
     pub wants_input_gradient: bool,
     pub wants_filter_gradient: bool,
-    pub batch_axes: usize,
 }
 
 impl Variant {
@@ -30,11 +29,5 @@ impl Variant {
     /// Whether the pass works SiLU's slopes out from the inputs.
     pub fn recomputes(&self) -> bool {
         self.pass == Pass::Backward && self.silu && !self.has_slopes
-    }
-
-    /// The size of the kernel's `Arguments`.
-    pub fn argument_bytes(&self) -> usize {
-        let (operands, others) = if self.pass == Pass::Backward { (12, 11) } else { (8, 9) };
-        8 * (others + self.batch_axes + operands * (2 + self.batch_axes))
     }
 }

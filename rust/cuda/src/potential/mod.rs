@@ -1,14 +1,13 @@
 //! Turns a call of the potential into launches. Nothing here touches the GPU.
 
-mod coverage;
 mod variant;
 
 use jax_ext_core::Array;
-use jax_ext_core::potential::{Backward, Forward, Mixtures};
+use jax_ext_core::potential::{Axes, Backward, Forward, Mixtures, share_values};
 
+use crate::arguments::Record;
 use crate::sum_rows::{Sum, sum_rows};
-use crate::{Address, Device, Error, Launch, Pass};
-pub use coverage::covering_programs;
+use crate::{Address, Device, Error, Launch, Pass, WARP_SIZE};
 use variant::{THREADS, Tiling, Variant, WARPS};
 
 /// The scratch values that a `Summary` and a `Bin` of `kernels/potential/table.cuh` take.
@@ -17,13 +16,32 @@ const BIN_VALUES: usize = 2;
 /// A bin costs about as much to make as it saves on this many positions.
 const POSITIONS_PER_BIN: usize = 4;
 
+/// The scratch that a plan can use, beyond what every call has.
+pub mod room {
+    use super::{BIN_VALUES, POSITIONS_PER_BIN, THREADS, WARP_SIZE};
+
+    /// For all of a mixture's bins.
+    pub const BINS: usize = THREADS * BIN_VALUES;
+    /// Fewer elements than this do not repay a value of a bin.
+    pub const ELEMENTS_PER_BIN_VALUE: usize = POSITIONS_PER_BIN / BIN_VALUES;
+    /// Each warp has a share.
+    pub const ELEMENTS_PER_SHARE: usize = WARP_SIZE;
+    /// The warps of a backward pass that the largest GPU holds.
+    pub const MOST_SHARES: usize = 4608;
+}
+
 /// The launches of the potential, in order.
 pub fn plan_potential_forward(
     call: &Forward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
     let plan = Plan::new(&call.mixtures, Pass::Forward, &call.scratch, false, device);
-    plan.launches(&plan.arguments(&[call.f.memory.0, call.f_prime.memory.0]))
+    let arguments = (plan.arguments()).pointer("Data", "f", call.f.memory).pointer(
+        "Data",
+        "f_prime",
+        call.f_prime.memory,
+    );
+    plan.launches(&arguments)
 }
 
 /// The launches of the potential's backward pass, in order.
@@ -34,11 +52,16 @@ pub fn plan_potential_backward(
     let (mixtures, channels) = (call.mixtures.mixture_axes.count(), call.mixtures.components());
     let has_shares = mixtures != 0 && call.d_params.iter().any(Option::is_some);
     let plan = Plan::new(&call.mixtures, Pass::Backward, &call.scratch, has_shares, device);
-    let address = |array: &Option<Array<Address>>| array.as_ref().map_or(0, |array| array.memory.0);
-    let [d_f, d_f_prime, d_x] = [&call.d_f, &call.d_f_prime, &call.d_x].map(address);
+    let address = |array: &Option<Array<Address>>| array.as_ref().map(|array| array.memory);
     let [d_weight, d_mu, d_sigma] = call.d_params.each_ref().map(address);
-    let shares = if has_shares { plan.scratch_after(plan.table_values()).0 } else { 0 };
-    let arguments = plan.arguments(&[d_f, d_f_prime, d_x, shares, d_weight, d_mu, d_sigma]);
+    let arguments = (plan.arguments())
+        .pointer("const Data", "d_f", address(&call.d_f))
+        .pointer("const Data", "d_f_prime", address(&call.d_f_prime))
+        .pointer("Data", "d_x", address(&call.d_x))
+        .pointer("State", "shares", has_shares.then(|| plan.scratch_after(plan.table_values())))
+        .pointer("State", "d_weight", d_weight)
+        .pointer("State", "d_mu", d_mu)
+        .pointer("State", "d_sigma", d_sigma);
     let mut launches = plan.launches(&arguments)?;
 
     if has_shares {
@@ -47,8 +70,9 @@ pub fn plan_potential_backward(
             let shares = plan.scratch_after(plan.table_values() + index * rows * channels);
             Some(Sum { shares, sums: gradient.as_ref()?.memory, channels })
         });
-        let program = plan.variant.program(plan.tiling);
-        launches.push(sum_rows(program, mixtures, rows, &sums.collect::<Vec<_>>())?);
+        for launch in sum_rows(plan.variant.state, mixtures, rows, &sums.collect::<Vec<_>>()) {
+            launches.push(launch?);
+        }
         // Without elements there are no tables, and the sums are already right: 0.
         if rows != 0 {
             let blocks = (mixtures * channels).div_ceil(THREADS);
@@ -65,6 +89,7 @@ struct Plan<'a> {
     variant: Variant,
     tiling: Tiling,
     bins: usize,
+    /// The blocks among which a mixture's positions are dealt.
     splits: usize,
 }
 
@@ -82,8 +107,6 @@ impl<'a> Plan<'a> {
             state: call.weight.dtype,
             components: call.components(),
             shares_sigma: call.shares_sigma(),
-            mixture_axes: call.mixture_axes.each().len(),
-            position_axes: call.position_axes.each().len(),
         };
         let (mixtures, positions) = (call.mixture_axes.count(), call.position_axes.count());
         // A block sums into its shares as it goes, so few blocks need little room.
@@ -93,7 +116,7 @@ impl<'a> Plan<'a> {
             crate::forced_plan::<4>().map_or((waves, most_bins), |[.., waves, bins]| (waves, bins));
 
         let room = scratch.size().checked_div(mixtures).map_or(0, |all| all - call.table_values());
-        let share_values = if has_shares { 3 * call.components() } else { 0 };
+        let share_values = if has_shares { share_values(call.components()) } else { 0 };
         let bins =
             (positions / POSITIONS_PER_BIN).min(most_bins).min((room - share_values) / BIN_VALUES);
         let most_shares =
@@ -124,26 +147,30 @@ impl<'a> Plan<'a> {
         self.scratch.plus(values * self.call.mixture_axes.count() * self.variant.state.size())
     }
 
-    /// The `Call` of `kernels/potential/config.cuh`, and then `tail`.
-    fn arguments(&self, tail: &[u64]) -> Vec<u64> {
+    /// As far as both passes share them.
+    fn arguments(&self) -> Record {
         let call = self.call;
-        let mixtures = call.mixture_axes.count();
-        let sizes = [mixtures, call.position_axes.count(), self.splits, self.bins];
-        let operands = [&call.x, &call.weight, &call.mu, &call.sigma].map(|array| array.memory);
-        let tables = [SUMMARY_VALUES, 0, call.table_values()].map(|n| self.scratch_after(n));
-        let axes = call.mixture_axes.each().iter().chain(call.position_axes.each());
-        let arguments: Vec<u64> = (sizes.into_iter().map(|size| size as u64))
-            .chain(operands.into_iter().chain(tables).map(|address| address.0))
-            .chain(axes.flat_map(|axis| [axis.size as u64, axis.stride as u64]))
-            .chain(tail.iter().copied())
-            .collect();
-        // The kernel asserts the same size as it compiles.
-        assert_eq!(size_of_val(&arguments[..]), self.variant.argument_bytes());
-        arguments
+        let axis = |size, stride| Record::new("Axis").number("size", size).number("stride", stride);
+        let axes = |axes: &Axes| axes.each().iter().map(|x| axis(x.size, x.stride)).collect();
+        let shared = Record::new("Call")
+            .number("mixtures", call.mixture_axes.count())
+            .number("positions", call.position_axes.count())
+            .number("splits", self.splits)
+            .number("bins_per_mixture", self.bins)
+            .pointer("const Data", "x", call.x.memory)
+            .pointer("const State", "weight", call.weight.memory)
+            .pointer("const State", "mu", call.mu.memory)
+            .pointer("const State", "sigma", call.sigma.memory)
+            .pointer("ComponentPair", "components", self.scratch_after(SUMMARY_VALUES))
+            .pointer("Summary", "summaries", self.scratch)
+            .pointer("Bin", "bins", self.scratch_after(call.table_values()))
+            .records("mixture_axes", axes(&call.mixture_axes))
+            .records("position_axes", axes(&call.position_axes));
+        Record::new("Arguments").record("call", shared)
     }
 
     /// The pass's kernel, after the one that makes the tables.
-    fn launches(&self, arguments: &[u64]) -> Result<Vec<Launch>, Error> {
+    fn launches(&self, arguments: &Record) -> Result<Vec<Launch>, Error> {
         if self.call.x.size() == 0 {
             return Ok(Vec::new());
         }
@@ -155,8 +182,8 @@ impl<'a> Plan<'a> {
         ])
     }
 
-    fn launch(&self, kernel: &str, blocks: usize, arguments: &[u64]) -> Result<Launch, Error> {
+    fn launch(&self, kernel: &str, blocks: usize, arguments: &Record) -> Result<Launch, Error> {
         let program = self.variant.program(self.tiling);
-        Launch::new(program, kernel, [blocks, 1], [THREADS, 1, 1], arguments.to_vec())
+        Launch::new(program, kernel, [blocks, 1], [THREADS, 1, 1], arguments.clone())
     }
 }

@@ -16,8 +16,6 @@ pub struct Variant {
     pub state: DType,
     pub components: usize,
     pub shares_sigma: bool,
-    pub mixture_axes: usize,
-    pub position_axes: usize,
 }
 
 /// The compile-time shape of a block's work.
@@ -70,12 +68,6 @@ impl Variant {
         }
     }
 
-    /// The size of the kernel's `Arguments`.
-    pub fn argument_bytes(&self) -> usize {
-        let own = if self.pass == Pass::Backward { 7 } else { 2 };
-        8 * (11 + 2 * (self.mixture_axes + self.position_axes) + own)
-    }
-
     pub fn program(&self, tiling: Tiling) -> Program {
         // What tiles leave of the 48 KB that a kernel may declare.
         const STAGING_BYTES: usize = 10 << 10;
@@ -86,19 +78,15 @@ impl Variant {
             ("STATE", cuda_type(self.state)),
             ("COMPONENTS", self.components.to_string()),
             ("SHARED_SIGMA", bit(self.shares_sigma)),
-            ("MIXTURE_AXES", self.mixture_axes.to_string()),
-            ("POSITION_AXES", self.position_axes.to_string()),
-            ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
             ("ACROSS", tiling.across.to_string()),
             ("ITEMS", tiling.items.to_string()),
             ("STAGES_COMPONENTS", bit(table_bytes <= STAGING_BYTES)),
             ("MIN_BLOCKS", tiling.min_blocks.to_string()),
         ];
         let backward = self.pass == Pass::Backward;
-        Program {
-            generated: Vec::new(),
-            file: if backward { "potential/backward.cu" } else { "potential/forward.cu" },
+        Program::new(
+            if backward { "potential/backward.cu" } else { "potential/forward.cu" },
             defines,
-        }
+        )
     }
 }

@@ -1,22 +1,25 @@
-//! From a cell program's call to its launches.
+//! From a cell program's call to its launches. Scratch holds the board, then the gradients' shares.
 
-use jax_ext_core::scan::{Backward, Forward, Scan};
-use jax_ext_core::{Array, Packed, Slot};
+use jax_ext_core::Array;
+use jax_ext_core::scan::{Backward, ByChannel, Forward, Scan};
 
 use super::choice::choose_tiling;
-use super::plan::Plan;
-use super::variant::{Groups, Variant};
-use crate::layout::{Directed, Layout};
-use crate::{Address, Device, Error, Launch};
-
-type Optional = Option<Array<Address>>;
+use super::streams::{Group, Streams};
+use super::tiling::{Engine, Tiling};
+use super::variant::Variant;
+use super::workload::Workload;
+use crate::arguments::Record;
+use crate::layout::Layout;
+use crate::sum_rows::{Sum, sum_rows};
+use crate::{Address, Device, Error, Launch, Program};
 
 /// The launches of a forward pass, in order.
 pub fn plan_scan_forward(
     call: &Forward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
-    plan(&call.scan, &call.saved, [&[], &call.final_carries], &[], device).launches()
+    let streams = streams_of(&call.scan, &call.saved, &Vec::new(), &call.final_carries);
+    plan(&call.scan, &streams, &Vec::new(), device)
 }
 
 /// The launches of a backward pass, in order.
@@ -24,69 +27,108 @@ pub fn plan_scan_backward(
     call: &Backward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
-    let carries = [&call.d_final_carries[..], &call.d_initial_carries];
-    plan(&call.scan, &call.saved, carries, &call.d_params, device).launches()
+    let streams =
+        streams_of(&call.scan, &call.saved, &call.d_final_carries, &call.d_initial_carries);
+    plan(&call.scan, &streams, &call.d_params, device)
 }
 
-fn plan<'a>(
-    scan: &'a Scan<Address, Address>,
+fn streams_of(
+    scan: &Scan<Address, Address>,
     saved: &[Array<Address>],
-    [d_final_carries, ends]: [&[Optional]; 2],
-    d_params: &[Optional],
-    device: Device,
-) -> Plan<'a> {
-    let frame = &scan.frame;
-    let streams = |arrays: &[Packed<Address>]| -> (Vec<Slot>, Vec<Directed>) {
-        let slots =
-            arrays.iter().flat_map(|x| x.slots(frame.channels()).map(move |slot| (slot, &x.array)));
-        let shifted = |slot: Slot, array: &Array<Address>| Array {
-            memory: array.memory.plus(slot.offset),
-            ..array.clone()
-        };
-        slots.map(|(slot, array)| (slot, (Some(shifted(slot, array)), frame.reverse))).unzip()
-    };
-    let optional =
-        |arrays: &[Optional]| arrays.iter().map(|array| (array.clone(), false)).collect();
-    let given = |arrays: &[Array<Address>]| {
-        arrays.iter().map(|array| (Some(array.clone()), false)).collect()
-    };
-    let ((input_slots, inputs), (output_slots, outputs)) =
-        (streams(&scan.inputs), streams(&scan.outputs));
-    let groups: Groups<Vec<Directed>> = Groups {
-        inputs,
-        outputs,
-        params: given(&scan.params),
-        initial_carries: given(&scan.initial_carries),
-        saved: given(saved),
-        d_final_carries: optional(d_final_carries),
-        ends: optional(ends),
-    };
-    let arrays = groups.listed().into_iter().flat_map(|(_, arrays)| arrays).collect();
-    let layout = Layout::new(frame, arrays, d_params.iter().flatten().next());
+    d_final_carries: &ByChannel<Address>,
+    ends: &ByChannel<Address>,
+) -> Streams {
+    let program = &scan.cell.program;
+    let carried: Vec<_> = scan.cell.carried().iter().map(|&x| program.graph.ty(x)).collect();
+    Streams {
+        inputs: Group::of_steps(&scan.frame, &scan.inputs),
+        outputs: Group::of_steps(&scan.frame, &scan.outputs),
+        params: Group::by_channel(&scan.params, &program.params),
+        initial_carries: Group::by_channel(&scan.initial_carries, &program.states),
+        saved: Group::by_channel(&saved.iter().cloned().map(Some).collect(), &program.states),
+        final_adjoints: Group::by_channel(d_final_carries, &carried),
+        ends: Group::by_channel(ends, &carried),
+    }
+}
 
+fn plan(
+    scan: &Scan<Address, Address>,
+    streams: &Streams,
+    d_params: &ByChannel<Address>,
+    device: Device,
+) -> Result<Vec<Launch>, Error> {
+    let (frame, channels) = (&scan.frame, scan.frame.channels());
+    if channels == 0 {
+        return Ok(Vec::new());
+    }
+    let d_param = d_params.iter().flatten().next();
+    let layout = Layout::new(frame, streams.all().flat_map(|stream| &stream.array), d_param);
     let variant = Variant {
         cell: &scan.cell,
-        inputs: input_slots,
-        outputs: output_slots,
-        interval: (!saved.is_empty()).then_some(scan.interval),
-        batch_axes: layout.batch_axes(),
+        streams,
+        interval: (!streams.saved.0.is_empty()).then_some(scan.interval),
+        share_pitch: d_param.map_or(1, |d_param| d_param.dtype.parts()),
     };
-    let mut d_params = d_params.to_vec();
-    d_params.resize(variant.share_pointers(), None);
-    let work =
-        variant.workload(frame.rows() * frame.channels(), frame.steps(), layout.widest_access());
-    let work = work.of_call(frame, &d_params, &scan.scratch);
+    let work = variant.workload(scan, d_params, layout.widest_access);
     let tiling = choose_tiling(&work, device);
-    Plan {
-        frame,
-        layout,
-        work,
-        tiling,
-        device,
-        program: variant.program(tiling),
-        kernel: variant.kernel(),
-        argument_bytes: variant.argument_bytes(),
-        d_params,
-        scratch: scan.scratch.memory,
+
+    // Each stack's tiles have a share in a parameter gradient. A lone share is written in place.
+    let (stacks, tiles) =
+        (tiling.columns(&work) * tiling.width / channels, tiling.split_tiles(&work));
+    let groups = d_param.map_or(0, |d_param| d_param.size() / channels);
+    let mut room = scan.scratch.memory.plus(tiling.board_values(&work) * work.state_bytes);
+    let (mut shares, mut sums) = (Vec::new(), Vec::new());
+    for d_param in d_params {
+        let Some(Array { memory, dtype, .. }) = *d_param else {
+            shares.push(None);
+            continue;
+        };
+        let mut first = memory;
+        if groups != 0 && groups != stacks * tiles {
+            (first, room) = (room, room.plus(stacks * tiles * channels * dtype.size()));
+            sums.push(Sum { shares: first, sums: memory, channels: channels * dtype.parts() });
+        }
+        shares.extend((0..dtype.parts()).map(|part| Some(first.plus(part * work.state_bytes))));
     }
+
+    let extents = Record::new("Extents")
+        .number("steps", frame.steps())
+        .number("columns", tiling.columns(&work))
+        .number("columns_per_row", channels / tiling.width)
+        .number("tiles", tiles)
+        .number("lead", tiling.lead_steps(&work, device))
+        .pointer("void", "board", scan.scratch.memory)
+        .numbers("batch", layout.batch());
+    let operands = streams.all().map(|x| layout.operand(x.array.as_ref(), x.flipped)).collect();
+    let mut arguments =
+        Record::new("Arguments").record("extents", extents).records("operands", operands);
+    if !shares.is_empty() {
+        arguments = arguments.pointers("State", "shares", shares);
+    }
+    let grid = [tiling.column_blocks(&work) * tiles, 1];
+    let block = [tiling.threads_across(), tiling.warps(&work), 1];
+    let (program, kernel) = (variant.program(&work, tiling), variant.kernel());
+
+    let clear = (tiling.engine == Engine::Split).then(|| clear_board(scan, tiling, &work));
+    let walk = (stacks != 0).then(|| Launch::new(program, &kernel, grid, block, arguments));
+    let rows = stacks * tiles / groups.max(1);
+    clear.into_iter().chain(walk).chain(sum_rows(frame.state_dtype, groups, rows, &sums)).collect()
+}
+
+fn clear_board(
+    scan: &Scan<Address, Address>,
+    tiling: Tiling,
+    work: &Workload,
+) -> Result<Launch, Error> {
+    const THREADS: usize = 256;
+    const WORDS_PER_THREAD: usize = 8;
+    let words = tiling.board_values(work) * work.state_bytes / size_of::<u32>();
+    let arguments = Record::new("Arguments")
+        .pointer("unsigned", "board", scan.scratch.memory)
+        .number("words", words);
+    let (program, blocks) = (
+        Program::new("scan/clear_board.cu", Vec::new()),
+        words.div_ceil(THREADS * WORDS_PER_THREAD),
+    );
+    Launch::new(program, "clear_board", [blocks, 1], [THREADS, 1, 1], arguments)
 }

@@ -58,22 +58,16 @@ fn preferred(work: &Workload, processors: usize) -> Tiling {
     } else if !composes {
         serial(work, processors, room)
     } else {
-        splits.then(|| split(work)).flatten().unwrap_or_else(|| parallel(work, width, room))
+        splits
+            .then(|| split(work))
+            .flatten()
+            .unwrap_or_else(|| parallel(work, width, processors, room))
     }
 }
 
 fn plain(engine: Engine, width: usize, steps: usize, max_warps: usize) -> Tiling {
     let resident_warps = RESIDENT_WARPS;
-    Tiling {
-        engine,
-        width,
-        steps,
-        max_warps,
-        resident_warps,
-        folds: 1,
-        keeps_gates: false,
-        warms: false,
-    }
+    Tiling { engine, width, steps, max_warps, resident_warps, folds: 1, warms: false }
 }
 
 fn power_of_two_within(limit: usize) -> usize {
@@ -96,35 +90,46 @@ fn solo(work: &Workload, width: usize) -> Tiling {
 
 fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
     let width = work.width_for(4 * processors);
-    // Only where memory, and not the chain of steps, sets the pace.
-    let warms =
-        room < RESIDENT_WARPS && (work.carry_size > 1 || !work.is_gated) && work.data_bytes > 2;
-    // Gates would spill. Where three blocks to a multiprocessor are enough, they get more registers.
-    let has_registers = work.warps_across(width) <= 3 * processors;
-    let resident_warps = if work.is_gated && has_registers { 12 } else { RESIDENT_WARPS };
     let steps = work.steps_within(FULL_SLICE, width);
+    let is_tight = work.is_costly || steps * work.step_registers(width) >= FULL_SLICE;
+    // Only where memory, and not the chain of steps, sets the pace.
+    let warms = room < RESIDENT_WARPS && (work.carry_size > 1 || !is_tight) && work.data_bytes > 2;
+    let resident_warps =
+        if is_tight { resident_in_fours(work, width, processors) } else { RESIDENT_WARPS };
     Tiling { warms, resident_warps, ..plain(Engine::Serial, width, steps, 4) }
 }
 
-fn parallel(work: &Workload, width: usize, room: usize) -> Tiling {
+/// For blocks of four warps. Where three to a multiprocessor are enough, they get more registers.
+fn resident_in_fours(work: &Workload, width: usize, processors: usize) -> usize {
+    if work.warps_across(width) <= 3 * processors { 12 } else { RESIDENT_WARPS }
+}
+
+fn parallel(work: &Workload, width: usize, processors: usize, room: usize) -> Tiling {
     // A matrix is much to hand on, so such a block has all the warps, and takes the fewest turns.
     let share = if work.carry_size > 1 { RESIDENT_WARPS } else { room.min(RESIDENT_WARPS) };
     let max_warps = if room < 4 { 8 } else { power_of_two_within(share) };
     let is_alone = max_warps == RESIDENT_WARPS;
-    let keeps_gates = work.is_gated && work.pass == Pass::Forward;
     let mut steps = work.steps_within(HALF_SLICE, width);
-    if keeps_gates || !is_alone && work.data_bytes > 2 {
+    if work.is_costly && work.pass == Pass::Forward || !is_alone && work.data_bytes > 2 {
         steps = steps.min(64 / (width * work.state_bytes));
     }
     // Folding makes more blocks, for multiprocessors that would be idle.
     let folds =
         power_of_two_within((room / RESIDENT_WARPS).min(work.steps / (max_warps * steps)).min(4));
-    if is_alone && folds == 1 && !work.is_gated && work.channel_loads == [4, 4] {
+    if is_alone
+        && folds == 1
+        && !work.is_costly
+        && work.data_bytes == 4
+        && work.channel_bytes() == 8
+    {
         steps = work.steps_within(FULL_SLICE, width);
     }
     // Nothing else hides the latency of a block that is alone, or whose slices are short.
     let warms = is_alone || steps * work.step_registers(width) < HALF_SLICE;
-    Tiling { folds, keeps_gates, warms, ..plain(Engine::Parallel, width, steps, max_warps) }
+    let is_tight = max_warps == 4 && work.kept_loads.is_some();
+    let resident_warps =
+        if is_tight { resident_in_fours(work, width, processors) } else { RESIDENT_WARPS };
+    Tiling { folds, warms, resident_warps, ..plain(Engine::Parallel, width, steps, max_warps) }
 }
 
 /// The shortest tile that the scratch has room for, if there is one.
@@ -132,14 +137,14 @@ fn split(work: &Workload) -> Option<Tiling> {
     let pairs = work.data_bytes == 2 && work.state_bytes == 4;
     let width = if pairs { work.widest_access.min(2) } else { 1 };
     let steps =
-        work.steps_within(FULL_SLICE, width).min(if work.is_gated { 32 / width } else { 32 });
+        work.steps_within(FULL_SLICE, width).min(if work.is_costly { 32 / width } else { 32 });
     let tile = |max_warps, folds| Tiling {
         folds,
         warms: true,
         ..plain(Engine::Split, width, steps, max_warps)
     };
     // Blocks sit idle while they look back, so a third is worth having if slices are light.
-    let is_light = work.channel_loads == [4] && work.state_bytes == 4;
+    let is_light = work.data_bytes == 4 && work.step_registers(1) == 1 && work.state_bytes == 4;
     let shortest = if is_light { Tiling { resident_warps: 24, ..tile(8, 1) } } else { tile(8, 1) };
     [shortest, tile(16, 1), tile(16, 2), tile(16, 4), tile(8, 4)]
         .into_iter()
@@ -171,12 +176,10 @@ fn narrow(work: &Workload, folds: usize, room: usize, splits: bool) -> Tiling {
 
 #[cfg(feature = "tuning")]
 fn forced_tiling(work: &Workload) -> Option<Tiling> {
-    let [engine, width, steps, max_warps, resident_warps, folds, keeps_gates, warms] =
-        crate::forced_plan()?;
+    let [engine, width, steps, max_warps, resident_warps, folds, warms] = crate::forced_plan()?;
     let engine = [Engine::Solo, Engine::Serial, Engine::Parallel, Engine::Split][engine];
-    let (keeps_gates, warms) = (keeps_gates != 0, warms != 0);
-    let tiling =
-        Tiling { engine, width, steps, max_warps, resident_warps, folds, keeps_gates, warms };
+    let warms = warms != 0;
+    let tiling = Tiling { engine, width, steps, max_warps, resident_warps, folds, warms };
     assert!(tiling.fits(work), "the scratch is too small for {tiling:?}");
     Some(tiling)
 }
@@ -186,9 +189,9 @@ mod tests {
     use itertools::iproduct;
 
     use super::*;
-    use crate::coverage::DEVICE as H100;
+    use crate::device::H100;
 
-    /// A float32 linear scan's forward pass, with as much scratch as Python gives it.
+    /// An affine forward pass with two float32 inputs, with as much scratch as Python gives it.
     fn scan(sequences: usize, steps: usize) -> Workload {
         Workload {
             pass: Pass::Forward,
@@ -196,7 +199,7 @@ mod tests {
             carry_size: 1,
             slice_steps: 1..=usize::MAX,
             is_heavy: false,
-            is_gated: false,
+            is_costly: false,
             sequences,
             steps,
             step_stride: sequences,
@@ -205,6 +208,9 @@ mod tests {
             widest_access: 1 << sequences.trailing_zeros(),
             channel_loads: vec![4, 4],
             step_loads: vec![],
+            kept_loads: None,
+            held_registers: 2,
+            channels: sequences,
             param_gradients: 0,
             summed_rows: 1,
             scratch_values: steps / 124 * 6 * sequences,

@@ -1,11 +1,27 @@
 //! How a pass is cut into blocks, warps and slices, and what follows from that for its launch.
 
+use jax_ext_ir::Cell;
+
 use super::workload::Workload;
 use crate::program::bit;
-use crate::{Device, WARP_SIZE};
+use crate::{Device, Pass, WARP_SIZE};
 
-/// Mirrors `kBoardHeader` in `kernels/scan/board.cuh`.
+/// The words before the first mailbox of `kernels/scan/board.cuh`.
 const BOARD_HEADER: usize = 32;
+
+/// The scratch with which a pass can split time, if it composes: so many values for each row and
+/// channel, in every so many steps. It writes `sums` gradients, and its widest data has these bytes.
+pub fn scratch_rate(cell: &Cell, sums: usize, data_bytes: usize) -> Option<(usize, usize)> {
+    // Just under 5% of an array. Tiles of 128 steps then leave some slack for the header.
+    const USUAL: (usize, usize) = (6, 124);
+    // A matrix takes more, or its tiles would be too long for a block.
+    const LONGEST_TILE: usize = 256;
+    let carried = cell.carried().len();
+    let (needed, usual) =
+        (cell.map_size()? + carried + sums, USUAL.0 * data_bytes / cell.real().bytes());
+    let needs_more = carried > 1 && needed * USUAL.1 > usual * LONGEST_TILE;
+    Some(if needs_more { (needed, LONGEST_TILE) } else { (usual, USUAL.1) })
+}
 
 /// Mirrors `Engine` in `kernels/scan/tiling.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +53,13 @@ pub struct Tiling {
     /// The warps that a multiprocessor should hold at once, which caps their registers.
     pub resident_warps: usize,
     pub folds: usize,
-    pub keeps_gates: bool,
     pub warms: bool,
 }
 
 impl Tiling {
     /// The macros of `kernels/scan/tiling.cuh`.
-    pub fn defines(&self) -> [(&'static str, String); 9] {
+    pub fn defines(&self, work: &Workload) -> [(&'static str, String); 11] {
+        let spreads_bytes = work.shares_bytes(self.width) && self.steps * self.folds <= WARP_SIZE;
         [
             ("ENGINE", format!("{:?}", self.engine)),
             ("COMPOSES", bit(self.engine.composes())),
@@ -52,9 +68,16 @@ impl Tiling {
             ("MAX_WARPS", self.max_warps.to_string()),
             ("MIN_BLOCKS", self.resident_blocks().to_string()),
             ("FOLDS", self.folds.to_string()),
-            ("KEEPS_GATES", bit(self.keeps_gates)),
+            ("BOARD_HEADER", BOARD_HEADER.to_string()),
             ("WARMS", bit(self.warms)),
+            ("KEEPS", bit(self.keeps(work))),
+            ("SPREADS_BYTES", bit(spreads_bytes)),
         ]
+    }
+
+    fn keeps(&self, work: &Workload) -> bool {
+        let walks_twice = self.engine.composes() || work.pass == Pass::Backward;
+        walks_twice && work.can_keep(self.width, self.steps)
     }
 
     pub fn threads_across(&self) -> usize {
@@ -105,7 +128,8 @@ impl Tiling {
 
     /// How far ahead a thread warms the cache: its own next slice, or that of a block soon to start.
     pub fn lead_steps(&self, work: &Workload, device: Device) -> usize {
-        let running = device.multiprocessors * self.resident_blocks() / self.column_blocks(work);
+        let resident = device.multiprocessors * self.resident_blocks();
+        let running = resident / self.column_blocks(work).max(1);
         let tiles = if self.engine == Engine::Split { (running / 2).max(1) } else { 1 };
         tiles * self.tile_steps(work)
     }

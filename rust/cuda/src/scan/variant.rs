@@ -1,58 +1,34 @@
-//! What a cell program's kernel is compiled for, and the order of its arguments.
+//! What a cell program's kernel is compiled for, and the work that it has.
 
+use jax_ext_core::scan::{ByChannel, Scan};
 use jax_ext_core::{DType, Slot};
-use jax_ext_ir::{Cell, Direction};
+use jax_ext_ir::{Cell, Direction, Leaf, Node, Value};
 
+use super::streams::Streams;
 use super::tiling::Tiling;
 use super::workload::Workload;
 use crate::program::{bit, cuda_type};
-use crate::{Pass, Program};
+use crate::{Address, Pass, Program};
 
 /// A thread's registers at full occupancy, less those for addresses and arithmetic.
 const OPERAND_REGISTERS: usize = 96;
 /// A step of more instructions has special functions, whose work bounds a short slice.
 const CHEAP_COST: usize = 24;
-
-/// Something for each group of a kernel's `Operand`s.
-pub struct Groups<T> {
-    pub inputs: T,
-    pub outputs: T,
-    pub params: T,
-    pub initial_carries: T,
-    pub saved: T,
-    /// The adjoints at the last step.
-    pub d_final_carries: T,
-    /// What the pass carries, once it has taken all steps.
-    pub ends: T,
-}
-
-impl<T> Groups<T> {
-    /// In the order of the arguments, each with the name of the constant that says where it starts.
-    pub fn listed(self) -> [(&'static str, T); 7] {
-        [
-            ("kInputs", self.inputs),
-            ("kOutputs", self.outputs),
-            ("kParams", self.params),
-            ("kInitialCarries", self.initial_carries),
-            ("kSaved", self.saved),
-            ("kFinalAdjoints", self.d_final_carries),
-            ("kEnds", self.ends),
-        ]
-    }
-}
+/// A walk that saves this many instructions repays the narrower accesses that make room to keep values.
+const WORTH_NARROWING: usize = 16;
 
 /// What a call itself fixes of a kernel's code. Sizes, strides and direction are run-time values.
 pub struct Variant<'a> {
     pub cell: &'a Cell,
-    pub inputs: Vec<Slot>,
-    pub outputs: Vec<Slot>,
+    pub streams: &'a Streams,
     /// Every how many steps it writes or reads the states, if it does.
     pub interval: Option<usize>,
-    pub batch_axes: usize,
+    /// The values from one channel's share in a gradient to the next channel's.
+    pub share_pitch: usize,
 }
 
 impl Variant<'_> {
-    pub fn pass(&self) -> Pass {
+    fn pass(&self) -> Pass {
         match self.cell.variation.direction {
             Direction::Forward => Pass::Forward,
             Direction::Backward => Pass::Backward,
@@ -63,16 +39,6 @@ impl Variant<'_> {
         format!("scan_{}", self.pass().name())
     }
 
-    /// The pointers to shares that end its `Arguments`. C++ has no empty arrays.
-    pub fn share_pointers(&self) -> usize {
-        self.cell.program.d_params.len().max(1)
-    }
-
-    pub fn argument_bytes(&self) -> usize {
-        let operands: usize = self.counts().listed().iter().map(|(_, count)| count).sum();
-        8 * (6 + self.batch_axes + operands * (2 + self.batch_axes) + self.share_pointers())
-    }
-
     /// Whether a forward pass that must walk spends much of each step on its outputs alone.
     fn looks_ahead(&self) -> bool {
         let for_outputs = self.cell.cost() - self.cell.cost_of(&self.cell.program.next);
@@ -81,109 +47,101 @@ impl Variant<'_> {
             && for_outputs >= CHEAP_COST / 2
     }
 
-    fn counts(&self) -> Groups<usize> {
-        let program = &self.cell.program;
-        Groups {
-            inputs: self.inputs.len(),
-            outputs: self.outputs.len(),
-            params: program.params.len(),
-            initial_carries: program.states.len(),
-            saved: self.interval.map_or(0, |_| program.states.len()),
-            d_final_carries: program.d_states.len(),
-            ends: self.cell.carried().len(),
-        }
-    }
-
-    /// This variant's work on `sequences` rows times channels, given all the scratch it wants.
-    pub fn workload(&self, sequences: usize, steps: usize, widest_access: usize) -> Workload {
-        let (program, backward) = (&self.cell.program, self.pass() == Pass::Backward);
+    pub fn workload(
+        &self,
+        scan: &Scan<Address, Address>,
+        d_params: &ByChannel<Address>,
+        widest_access: usize,
+    ) -> Workload {
+        let (program, frame) = (&self.cell.program, &scan.frame);
+        let (inputs, backward) = (self.streams.inputs.slots(), self.pass() == Pass::Backward);
+        let recomputes = backward && self.interval.is_some();
         let sizes = |shared| {
-            self.inputs.iter().filter(move |x| (x.pitch == 0) == shared).map(|x| x.dtype.size())
+            inputs.clone().filter(move |slot| (slot.pitch == 0) == shared).map(|x| x.dtype.size())
         };
         // A slice that is walked twice holds its states as it does its inputs.
-        let history =
-            program.states.iter().map(|ty| ty.bytes()).filter(|_| backward || self.looks_ahead());
-        let streams = || self.inputs.iter().chain(&self.outputs).filter(|slot| slot.pitch != 0);
+        let states = program.states.iter().map(|ty| ty.bytes());
+        let history = states.filter(|_| recomputes || self.looks_ahead());
+        let data = inputs.clone().chain(self.streams.outputs.slots()).filter(|x| x.pitch != 0);
         // Slices start where states are saved, so that both passes walk from the same ones.
         let shortest = self.interval.unwrap_or(1);
         let unspilled = if program.states.len() > 1 { 16 } else { 32 };
         let longest = self.cell.longest_slice().min(unspilled).max(shortest);
-        let longest = if backward { shortest } else { longest };
+        let is_strided = data.clone().any(|slot| slot.pitch > 1);
+        let wanted = d_params.iter().flatten();
+        let sums_all_rows = wanted.clone().any(|d_param| d_param.size() == frame.channels());
+        let held = program.params.len() + program.d_params.len() + 2 * self.cell.carried().len();
         let mut work = Workload {
             pass: self.pass(),
             map_size: self.cell.map_size(),
             carry_size: self.cell.carried().len(),
-            slice_steps: shortest..=longest,
+            slice_steps: shortest..=if recomputes { shortest } else { longest },
             is_heavy: false,
-            is_gated: self.cell.cost() > CHEAP_COST * (1 + usize::from(backward)),
-            sequences,
-            steps,
-            step_stride: sequences,
-            data_bytes: streams().map(|slot| slot.dtype.size()).max().unwrap_or(4).max(2),
+            is_costly: self.cell.cost() > CHEAP_COST * (1 + usize::from(recomputes)),
+            sequences: frame.rows() * frame.channels(),
+            steps: frame.steps(),
+            step_stride: frame.shape[frame.time_axis + 1..].iter().product(),
+            data_bytes: data.map(|slot| slot.dtype.size()).max().unwrap_or(4).max(2),
             state_bytes: self.cell.real().bytes(),
-            widest_access: if streams().any(|slot| slot.pitch > 1) {
-                1
-            } else {
-                widest_access.min(4)
-            },
+            widest_access: if is_strided { 1 } else { widest_access.min(4) },
             channel_loads: sizes(false).chain(history).collect(),
             step_loads: sizes(true).collect(),
-            param_gradients: 0,
-            summed_rows: 1,
-            scratch_values: usize::MAX,
+            kept_loads: self.kept_loads(),
+            held_registers: held * self.cell.real().bytes() / 4,
+            channels: frame.channels(),
+            param_gradients: wanted.map(|d_param| d_param.dtype.parts()).sum(),
+            summed_rows: if sums_all_rows { frame.rows().max(1) } else { 1 },
+            scratch_values: scan.scratch.bytes() / self.cell.real().bytes(),
         };
-        let per_channel = (program.params.len() + program.d_params.len() + 2 * work.carry_size)
-            * work.state_bytes
-            / 4;
         let fits = |work: &Workload, width| {
-            shortest * work.step_registers(width) + width * per_channel <= OPERAND_REGISTERS
+            shortest * work.step_registers(width) + width * work.held_registers <= OPERAND_REGISTERS
         };
-        while work.widest_access > 1 && !fits(&work, work.widest_access) {
+        let must_keep = self.cell.kept.saving >= WORTH_NARROWING && work.can_keep(1, shortest);
+        let suits = |work: &Workload, width| {
+            fits(work, width) && (!must_keep || work.can_keep(width, shortest))
+        };
+        while work.widest_access > 1 && !suits(&work, work.widest_access) {
             work.widest_access /= 2;
         }
         Workload { is_heavy: !fits(&work, 1), ..work }
     }
 
-    pub fn program(&self, tiling: Tiling) -> Program {
+    /// The bytes of each value that a slice holds for a step and a channel, if it keeps any.
+    fn kept_loads(&self) -> Option<Vec<usize>> {
+        let (Cell { program, kept, .. }, graph) = (self.cell, &self.cell.program.graph);
+        let slots: Vec<_> = self.streams.inputs.slots().flat_map(Slot::parts).collect();
+        let bytes = |&value: &Value| match *graph.node(value) {
+            Node::Leaf(Leaf::Input, at) => (slots[at].pitch != 0).then(|| slots[at].dtype.size()),
+            // The next step's state is the same register.
+            _ if self.pass() == Pass::Backward && program.next.contains(&value) => None,
+            _ => Some(graph.ty(value).bytes()),
+        };
+        let loads = kept.values.iter().chain(&kept.leaves).filter_map(bytes);
+        (!kept.values.is_empty()).then(|| loads.collect())
+    }
+
+    pub fn program(&self, work: &Workload, tiling: Tiling) -> Program {
         let backward = self.pass() == Pass::Backward;
-        let real = cuda_type(DType::holding(self.cell.real()));
         let mut defines = vec![
-            ("DATA", real.clone()),
-            ("STATE", real),
+            ("STATE", cuda_type(DType::holding(self.cell.real()))),
             ("BACKWARD", bit(backward)),
             ("LOOKS_AHEAD", bit(self.looks_ahead())),
+            ("HAS_FLAGS", bit(self.cell.variation.has_flags)),
+            // Beside special functions, checks cost little and a second path is slow to compile.
+            ("HAS_PLAIN_PATH", bit(self.cell.cost() <= CHEAP_COST && !self.looks_ahead())),
             ("INTERVAL", self.interval.unwrap_or(0).to_string()),
             ("MAP_SIZE", self.cell.map_size().unwrap_or(0).to_string()),
-            ("BATCH_AXES", self.batch_axes.to_string()),
-            ("ARGUMENT_BYTES", self.argument_bytes().to_string()),
+            ("SHARE_PITCH", self.share_pitch.to_string()),
         ];
-        defines.extend(Tiling { keeps_gates: false, ..tiling }.defines());
-        let generated = vec![
-            ("generated/cell.cuh", self.cell.cuda()),
-            ("generated/call.cuh", self.header().into()),
-        ];
+        defines.extend(tiling.defines(work));
         Program {
             file: if backward { "scan/backward.cu" } else { "scan/forward.cu" },
             defines,
-            generated,
+            generated: vec![
+                ("generated/cell.cuh", self.cell.cuda()),
+                ("generated/streams.cuh", self.streams.header().into()),
+            ],
+            fuses_products: false,
         }
-    }
-
-    fn header(&self) -> String {
-        let mut header = String::new();
-        for (name, slots) in [("InputStreams", &self.inputs), ("OutputStreams", &self.outputs)] {
-            let stream = |slot: &Slot| format!("Stream<{}, {}>", cuda_type(slot.dtype), slot.pitch);
-            header += &format!(
-                "using {name} = Tuple<{}>;\n",
-                slots.iter().map(stream).collect::<Vec<_>>().join(", ")
-            );
-        }
-        let mut start = 0;
-        for (name, count) in self.counts().listed() {
-            header += &format!("constexpr int {name} = {start};\n");
-            start += count;
-        }
-        header
-            + &format!("constexpr int kOperands = {start}, kShares = {};\n", self.share_pointers())
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use jax_ext_core::{Array, Frame};
+use crate::{Pass, WARP_SIZE};
 
-use crate::{Address, Pass, WARP_SIZE};
+/// The most registers for a slice that keeps values. Computing them takes the rest.
+const KEPT_REGISTERS: usize = 80;
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -17,7 +18,8 @@ pub struct Workload {
     pub slice_steps: RangeInclusive<usize>,
     /// Whether even its shortest slice needs more than 128 registers.
     pub is_heavy: bool,
-    pub is_gated: bool,
+    /// Whether a step has special functions, which take more time and registers than its operands.
+    pub is_costly: bool,
     /// Rows times channels.
     pub sequences: usize,
     pub steps: usize,
@@ -31,6 +33,11 @@ pub struct Workload {
     pub channel_loads: Vec<usize>,
     /// The element size of each array that is read once a step, for all channels.
     pub step_loads: Vec<usize>,
+    /// What a slice would hold in place of `channel_loads`, if keeping values would spare a walk work.
+    pub kept_loads: Option<Vec<usize>>,
+    /// The registers that each channel takes for the whole pass.
+    pub held_registers: usize,
+    pub channels: usize,
     pub param_gradients: usize,
     /// The number of rows if they all add to the same parameter gradients, or else 1.
     pub summed_rows: usize,
@@ -39,24 +46,6 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The same work, with a call's layout, parameter gradients and scratch.
-    pub fn of_call(
-        self,
-        frame: &Frame,
-        d_params: &[Option<Array<Address>>],
-        scratch: &Array<Address>,
-    ) -> Self {
-        let mut wanted = d_params.iter().flatten().peekable();
-        let sums_all_rows = wanted.peek().is_some_and(|d_param| d_param.size() == frame.channels());
-        Self {
-            step_stride: frame.shape[frame.time_axis + 1..].iter().product(),
-            param_gradients: wanted.count(),
-            summed_rows: if sums_all_rows { frame.rows().max(1) } else { 1 },
-            scratch_values: scratch.size(),
-            ..self
-        }
-    }
-
     /// The warps that it takes to cover one step, if each thread takes `width` channels.
     pub fn warps_across(&self, width: usize) -> usize {
         (self.sequences / width).div_ceil(WARP_SIZE).max(1)
@@ -71,16 +60,38 @@ impl Workload {
         width.max(1)
     }
 
+    /// What a slice holds for each step and channel.
+    pub fn channel_bytes(&self) -> usize {
+        self.channel_loads.iter().sum()
+    }
+
+    /// Whether bools or flags are read once a step, and a warp's lanes all read the same ones.
+    pub fn shares_bytes(&self, width: usize) -> bool {
+        self.step_loads.contains(&1) && self.channels.is_multiple_of(width * WARP_SIZE)
+    }
+
     /// The registers that one step's operands take.
     pub fn step_registers(&self, width: usize) -> usize {
-        let loads = self.channel_loads.iter().map(|bytes| bytes * width);
-        loads.chain(self.step_loads.iter().copied()).map(|bytes| bytes.div_ceil(4)).sum()
+        self.registers_for(&self.channel_loads, width)
+    }
+
+    /// Whether a slice has the registers to keep values between its walks.
+    pub fn can_keep(&self, width: usize, steps: usize) -> bool {
+        self.kept_loads.as_ref().is_some_and(|loads| {
+            steps * self.registers_for(loads, width) + width * self.held_registers <= KEPT_REGISTERS
+        })
+    }
+
+    fn registers_for(&self, channel_loads: &[usize], width: usize) -> usize {
+        let own = self.step_loads.iter().filter(|&&bytes| bytes > 1 || !self.shares_bytes(width));
+        let loads = channel_loads.iter().map(|bytes| bytes * width);
+        loads.chain(own.copied()).map(|bytes| bytes.div_ceil(4)).sum()
     }
 
     /// The longest slice, a power of two from 2 to 32 steps, whose operands fit these registers.
     pub fn steps_within(&self, registers: usize, width: usize) -> usize {
-        // Gates in double precision leave less room for operands.
-        let room = if self.is_gated && self.state_bytes > 4 { registers / 2 } else { registers };
+        // Special functions in double precision leave less room for operands.
+        let room = if self.is_costly && self.state_bytes > 4 { registers / 2 } else { registers };
         1 << (room / self.step_registers(width).max(1)).clamp(2, 32).ilog2()
     }
 }

@@ -1,1 +1,0 @@
-"""Everything about a recurrence but its arithmetic, which a `cell.Cell` supplies."""

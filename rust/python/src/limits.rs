@@ -1,0 +1,41 @@
+//! The limits and the sizes of scratch that Python has to respect. Shapes may be symbolic there, so
+//! it does the arithmetic.
+
+use jax_ext_core::potential::{share_values, table_values};
+use jax_ext_core::{conv, potential};
+use jax_ext_cuda::potential_room as room;
+use pyo3::prelude::*;
+
+/// In values of the state's dtype.
+#[pyclass(frozen, get_all)]
+pub struct PotentialRoom {
+    table: usize,
+    bins: usize,
+    elements_per_bin_value: usize,
+    share: usize,
+    elements_per_share: usize,
+    most_shares: usize,
+}
+
+#[pymethods]
+impl PotentialRoom {
+    #[new]
+    fn new(components: usize) -> Self {
+        Self {
+            table: table_values(components),
+            bins: room::BINS,
+            elements_per_bin_value: room::ELEMENTS_PER_BIN_VALUE,
+            share: share_values(components),
+            elements_per_share: room::ELEMENTS_PER_SHARE,
+            most_shares: room::MOST_SHARES,
+        }
+    }
+}
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("MAX_COMPONENTS", potential::MAX_COMPONENTS)?;
+    module.add("MAX_TAPS", conv::MAX_TAPS)?;
+    module.add("MAX_RECOMPUTED_TAPS", conv::MAX_RECOMPUTED_TAPS)?;
+    module.add("CONV_SCRATCH_STEPS", conv::SCRATCH_STEPS)?;
+    module.add_class::<PotentialRoom>()
+}

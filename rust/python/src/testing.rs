@@ -1,0 +1,48 @@
+//! Lets the tests compile sample kernels without a GPU. A release does not have it.
+
+#[pyo3::pymodule]
+pub mod testing {
+    use jax_ext_cuda::{Error, Platform, Program, covering_programs};
+    use pyo3::exceptions::PyIndexError;
+    use pyo3::prelude::*;
+
+    use crate::toolchain::raised;
+
+    /// Describes a set of kernels that has every possible pair of options.
+    #[pyfunction]
+    fn kernels() -> Vec<String> {
+        covering_programs().iter().map(|program| format!("{program:?}")).collect()
+    }
+
+    /// Compiles one of them afresh, and returns the compiler's report.
+    #[pyfunction]
+    fn report(
+        py: Python<'_>,
+        index: usize,
+        architecture: u32,
+        driver_major: i32,
+    ) -> PyResult<String> {
+        with_kernel(py, index, |kernel| kernel.report(Platform { architecture, driver_major }))
+    }
+
+    /// One of them as a launch would get it, through the disk cache.
+    #[pyfunction]
+    fn cubin(
+        py: Python<'_>,
+        index: usize,
+        architecture: u32,
+        driver_major: i32,
+    ) -> PyResult<Vec<u8>> {
+        with_kernel(py, index, |kernel| kernel.cubin(Platform { architecture, driver_major }))
+    }
+
+    /// Other Python threads run meanwhile, as they do when XLA has a kernel compiled.
+    fn with_kernel<T: Send>(
+        py: Python<'_>,
+        index: usize,
+        work: impl FnOnce(&Program) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        let program = covering_programs().get(index).ok_or_else(|| PyIndexError::new_err(index))?;
+        py.detach(|| work(program)).map_err(raised)
+    }
+}
