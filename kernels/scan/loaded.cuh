@@ -12,6 +12,13 @@ template <class Stream, bool = kSpreadsBytes> struct Loaded {
   __device__ void spread() {}
 
   __device__ auto operator[](int step) const { return at[step]; }
+
+  // Whether any step has one of its two low bits set. Those that were not loaded have none.
+  __device__ bool has_low_bits() const {
+    unsigned bits = 0;
+    each<kSteps>([&](int step) { bits |= at[step].bits; });
+    return bits & 3;
+  }
 };
 
 // Bools or flags that all lanes of a fold share. Each lane loads one step's, and votes spread their two
@@ -36,6 +43,7 @@ template <> struct Loaded<Stream<u8, 0>, true> {
   }
 
   __device__ Pack<u8, 1> operator[](int step) const { return {u8((low >> step & 1) | (high >> step & 1) << 1)}; }
+  __device__ bool has_low_bits() const { return (low | high) & kAllSteps; }
   __device__ bool are_all_odd() const { return (low & kAllSteps) == kAllSteps; }
 };
 

@@ -25,12 +25,18 @@ struct Slice {
   Wide<States> states[kSteps];  // before each step, in a backward pass
   Wide<Kept> kept[kSteps];
 
+#if HAS_FLAGS
+  // Flags are the last input.
+  __device__ const auto& flags() const { return field<InputStreams::kSize - 1>(inputs); }
+  __device__ bool has_valid_step() const { return flags().has_low_bits(); }
+#else
   __device__ bool has_valid_step() const { return count > 0; }
+#endif
 };
 
-// Flags are the last input. Once spread, they tell at a glance whether all steps continue, as odd ones do.
+// Once spread, flags tell at a glance whether all steps continue, as odd ones do.
 #if HAS_FLAGS && SPREADS_BYTES
-__device__ inline bool may_be_plain(const Slice& slice) { return field<InputStreams::kSize - 1>(slice.inputs).are_all_odd(); }
+__device__ inline bool may_be_plain(const Slice& slice) { return slice.flags().are_all_odd(); }
 __device__ inline void make_plain(Inputs& inputs) { field<Inputs::kSize - 1>(inputs) = 1; }
 #else
 __device__ inline bool may_be_plain(const Slice&) { return true; }

@@ -189,8 +189,9 @@ def test_one_gradient_of_one_result(implementation, name, result):
 
 
 @pytest.mark.parametrize("uses", [(), ("seq_lengths",)])
-def test_the_carry_is_exactly_the_last_state(implementation, uses):
-    case = problem("relu", (6,), 700, 40, uses=uses)
+@pytest.mark.parametrize("channels", [40, 64])
+def test_the_carry_is_exactly_the_last_state(implementation, uses, channels):
+    case = problem("relu", (6,), 700, channels, uses=uses)
     results = case.run(implementation)
     last = np.minimum(case.options.get("seq_lengths", 700), 700) - 1
     np.testing.assert_array_equal(results["carry"], results["output"][np.arange(6), last])
