@@ -1,5 +1,6 @@
 """Links the forward kernel to the backward one."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -7,21 +8,31 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
 from jax_ext._core import primitive
 from jax_ext._core.spec import Arrays, Names, Pass
-from jax_ext._sharding.operands import vary_together
+from jax_ext._sharding.operands import vary_together, varying_axes, varying_over
 
 Types = tuple[tuple[str, jax.ShapeDtypeStruct], ...]
-Residuals = tuple[Arrays, Array]
+Residuals = tuple[dict[str, "Array | _Empty"], Array]
 """What the forward pass saves, and an empty array whose shape marks the perturbed operands.
 
 JAX keeps one pytree structure for all traces of a call, whichever operands they perturb. So the
 structure must not depend on that, or a backward pass could get another trace's.
 """
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Empty:
+    """Stands for a residual with no elements. XLA can crash on one that leaves a `shard_map`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
@@ -59,7 +70,8 @@ def _forward(spec: Pass, types: Types, given: dict[str, Any]) -> tuple[Arrays, R
     saving, kept = spec.saving(tuple(operands))
     arrays = operands | primitive.bind(saving, operands)
     marks = jnp.zeros((0, *(int(given[name].perturbed) for name, _ in types)), bool)
-    return {name: arrays[name] for name in spec.results}, ({n: arrays[n] for n in kept}, marks)
+    saved = {n: _Empty(x.shape, x.dtype) if 0 in (x := arrays[n]).shape else x for n in kept}
+    return {name: arrays[name] for name in spec.results}, (saved, marks)
 
 
 def _backward(
@@ -68,7 +80,9 @@ def _backward(
     saved, marks = residuals
     wanted = dict(itertools.compress(types, marks.shape[1:]))
     given = {n: x for n, x in cotangents.items() if not isinstance(x, SymbolicZero)}
-    gradients = primitive.pull_back(spec, saved, given, wanted)
+    empty = {n: jnp.zeros(x.shape, x.dtype) for n, x in saved.items() if isinstance(x, _Empty)}
+    kept: dict[str, Any] = saved | varying_over(varying_axes(given), empty)
+    gradients = primitive.pull_back(spec, kept, given, wanted)
     return ({name: gradients.get(name) for name, _ in types},)
 
 
