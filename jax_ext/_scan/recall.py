@@ -24,7 +24,7 @@ def pull_back(step: Step, moving: Sequence[int], seeded: Sequence[int]) -> Graph
 
     def rewritten(equation: Equation) -> Equation:
         # Asking whether z > 0 is asking whether max(z, 0) > 0.
-        asks_sign = equation.name == "gt" and _is_zero(equation.inputs[1])
+        asks_sign = equation.name == "gt" and _is_zero(equation.inputs[1], both)
         known = renamed | rectified if asks_sign else renamed
         return equation.between([known.get(var, var) for var in equation.inputs], equation.outputs)
 
@@ -39,14 +39,17 @@ def _rectified(state: Var, graph: Graph) -> Var | None:
     source = [each for each in graph.equations if state in each.outputs]
     read = [var for each in source for var in each.inputs if not var.is_number]
     inlined = Graph(read, source, [state]).inlined(CALLS | RULES)
-    match inlined.giving(inlined.outputs).equations:
-        case [only] if only.name == "max" and _is_zero(only.inputs[1]) and only.inputs[0] in read:
-            return only.inputs[0]
+    match [each for each in inlined.giving(inlined.outputs).equations if each.name != "pvary"]:
+        case [only] if only.name == "max" and _is_zero(only.inputs[1], inlined):
+            return only.inputs[0] if only.inputs[0] in read else None
     return None
 
 
-def _is_zero(var: Var) -> bool:
-    return var.is_number and bool(var.literal == 0)
+def _is_zero(var: Var, graph: Graph) -> bool:
+    """Under `shard_map`, a number is first marked as varying."""
+    marked = (x.inputs[0] for x in graph.equations if x.name == "pvary" and var in x.outputs)
+    number = next(marked, var)
+    return number.is_number and bool(number.literal == 0)
 
 
 def replayed(step: Step, moving: Sequence[int], seeded: Sequence[int]) -> Step:
