@@ -48,8 +48,6 @@ def scan(
     """
     start, flags, time_axis = sequences.start(dtype), sequences.flags(), sequences.time_axis
     varying = varying_axes((params, inputs, start, flags))
-    # Whole, so that a complex gradient is summed over devices once.
-    params, start = varying_over(varying, (params, start))
     like = jax.typeof(varying_over(varying, jnp.zeros(1)))
 
     def types(arrays: Arrays) -> dict[str, ShapedArray]:

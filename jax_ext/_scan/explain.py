@@ -58,7 +58,7 @@ def explain(
         In the kernel:     mul, add, tanh
         After the kernel:  reduce_sum
         Elements:          4 × 8, each with 1 state value
-        Saved:             1 input, and the state every 16 steps
+        Saved:             0 inputs, and 1 output in place of the state
         Forward pass:      step by step, as `tanh` is not affine
         Backward pass:     composes in time
     """

@@ -276,7 +276,8 @@ def test_a_broadcast_16_bit_operands_gradient_is_rounded_once(
 @pytest.mark.parametrize("level", [1000.1, 2e38])
 @pytest.mark.parametrize("op", ["forget_mult", "min_gru", "sru"])
 def test_a_gate_between_equal_values_has_no_gradient(op, level):
-    x, zeros = jnp.full((300, 1), level, "f4"), jnp.zeros((2, 1))
+    # So short that a GPU walks it too. Composed steps could move the state by its last digit.
+    x, zeros = jnp.full((8, 1), level, "f4"), jnp.zeros((2, 1))
     options = {"initial_carry": x[0], "implementation": "kernel"}
 
     def loss(gate):

@@ -6,6 +6,9 @@ from jax_ext import _native
 
 pytestmark = pytest.mark.usefixtures("both_compilers")
 
+if not hasattr(_native, "testing"):
+    pytest.skip("a wheel has no sample kernels", allow_module_level=True)
+
 KERNELS = _native.testing.kernels()
 # Each generation from Turing to Blackwell, and the major version of NVRTC that compiles for it.
 COMPILERS = {75: 12, 80: 13, 89: 12, 90: 13, 100: 13, 120: 13}

@@ -285,11 +285,11 @@ def test_a_kernel_that_does_not_load_fails_only_the_call_that_needs_it(tmp_path)
 @pytest.mark.parametrize(
     ("sabotage", "message"),
     [
-        ("#error injected", "NVRTC could not compile cells/driver/forward.cu.*injected"),
+        ("#error injected", "NVRTC could not compile scan/forward.cu.*injected"),
         (
             "#undef __launch_bounds__\n"
             "#define __launch_bounds__(...) __attribute__((launch_bounds(1)))",
-            "CUDA could not launch indrnn_relu_forward.*CUDA_ERROR",
+            "CUDA could not launch scan_forward.*CUDA_ERROR",
         ),
     ],
     ids=["compile", "launch"],

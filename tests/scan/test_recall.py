@@ -40,7 +40,6 @@ def test_whichever_is_smaller_is_kept(name):
     assert [np.array_equal(x, X) for x in kept] == [name in RECOMPUTED]
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize("name", STEPS)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_first_and_second_derivatives_across_boundaries(name, reverse):

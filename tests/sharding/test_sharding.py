@@ -83,6 +83,8 @@ def assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts):
     ]
     if subject.name == "sru":  # Each row of v and bias is a parameter of its own.
         sizes = [size // 2 for size in sizes] * 2
+    if subject.name == "complex":  # So is each part of a complex one.
+        sizes *= 2
     assert {kind for kind, _ in transfers(compiled)} <= {"all-reduce"}
     # Under `jit`, the potential's mu and sigma are summed before they lose their other axis.
     if subject.name != "potential":
