@@ -1,6 +1,7 @@
 """The operands and results of a convolution's passes. Taps and carried steps lie along time."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -29,7 +30,7 @@ class ConvSpec(SequencePass):
     newest_first: bool
     """Whether the filter's first tap, and not its last, reads the current step."""
 
-    @property
+    @functools.cached_property
     def roles(self) -> Mapping[str, Role]:
         data, state = self.data_dtype, self.state_dtype
         return dict.fromkeys(("x", "output", "slopes"), Role(Kind.STEPS, data)) | {

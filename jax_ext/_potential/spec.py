@@ -1,6 +1,7 @@
 """The operands and results of the potential's passes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -26,7 +27,7 @@ class PotentialSpec(Pass):
     data_dtype: np.dtype
     components: int
 
-    @property
+    @functools.cached_property
     def roles(self) -> Mapping[str, Role]:
         data = dict.fromkeys(("x", "f", "f_prime"), Role(Kind.STEPS, self.data_dtype))
         return data | dict.fromkeys(_PARAMS, Role(Kind.PARAM, self.state_dtype, self.components))

@@ -56,6 +56,12 @@ class Cell:
         """For every gradient, from every cotangent."""
         return self.backward(*self._all_cotangents())
 
+    def replayed(self, backward: Program) -> Step:
+        """A step whose pull-back is that of a backward program which recalls its states."""
+        live = tuple(backward.moving), tuple(backward.seeded)
+        with jax.sharding.use_abstract_mesh(self.mesh):
+            return recall.replayed(self.step, self._recalling(*live), *live)
+
     def _backward(self, moving: Indices, seeded: Indices) -> Program:
         if self.recalled:
             graph = self._recalling(moving, seeded)

@@ -15,7 +15,7 @@ from jax import Array
 from jax_ext._core.checks import Shape
 from jax_ext._core.roles import cotangent, primal
 from jax_ext._core.spec import Arrays
-from jax_ext._scan import recall, reference
+from jax_ext._scan import reference
 from jax_ext._scan.graph import Step
 from jax_ext._scan.layout import Port
 from jax_ext._scan.padding import Padding
@@ -43,10 +43,7 @@ def _backward(spec: CellSpec, operands: Arrays, shape: Shape) -> Arrays:
     given = {primal(name): x for name, x in operands.items() if name != primal(name)}
     unread = {*map(cotangent, given), *spec.saved}
     primals = {name: x for name, x in operands.items() if name not in unread}
-    step = spec.cell.step
-    if spec.cell.recalled:
-        with jax.sharding.use_abstract_mesh(spec.cell.mesh):
-            step = recall.replayed(step, spec.program.moving, spec.program.seeded)
+    step = spec.cell.replayed(spec.program) if spec.cell.recalled else spec.cell.step
 
     def forward(moved: Arrays) -> Arrays:
         results = _forward(spec, step, primals | moved, shape)

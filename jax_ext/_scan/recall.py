@@ -52,9 +52,9 @@ def _is_zero(var: Var, graph: Graph) -> bool:
     return number.is_number and bool(number.literal == 0)
 
 
-def replayed(step: Step, moving: Sequence[int], seeded: Sequence[int]) -> Step:
-    """A step that takes its next states as its last inputs, and has that pull-back."""
-    graph, count = pull_back(step, moving, seeded), step.state_count
+def replayed(step: Step, graph: Graph, moving: Sequence[int], seeded: Sequence[int]) -> Step:
+    """A step that takes its next states as its last inputs, and has this `pull_back` graph."""
+    count = step.state_count
     operands = [*step.graph.inputs, *step.next_states]
 
     def results(*values: Array) -> list[Array]:
