@@ -13,6 +13,7 @@ from jax_ext._scan.call import Call, Operands
 from jax_ext._scan.fused import Rows
 from jax_ext._scan.graph import Step, Var
 from jax_ext._scan.padding import where
+from jax_ext._scan.widening import rounded_to
 from jax_ext._sequence.options import Sequences
 from jax_ext._sharding.operands import partitions, sharded_as, typed_as
 
@@ -52,7 +53,8 @@ def _rows(call: Call, step: Step, operands: Operands) -> Rows:
         return [typed_as(var.aval, x) for var, x in zip(step.states, arrays, strict=True)]
 
     # A Python number is rounded to its state's dtype, as it is where the step compares with it.
-    inits = starts = carried(map(_typed, operands.inits, call.traced.states))
+    dtypes = (state.dtype for state in call.traced.states)
+    inits = starts = carried(map(rounded_to, dtypes, operands.inits))
     sequences = operands.sequences
     if operands.initial_carries is not None:
         starts = carried(operands.initial_carries)

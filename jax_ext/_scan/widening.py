@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jax_ext._scan.expression import F32
 from jax_ext._scan.graph import CALLS, Environment, Equation, Graph, Step, Var, inexact_indices
@@ -75,6 +75,13 @@ def _cast(value: Any, dtype: np.dtype) -> Array:
     return value if jax.typeof(value).dtype == dtype else jnp.asarray(value).astype(dtype)
 
 
+def rounded_to(dtype: np.dtype, value: Any) -> Array:
+    """A cast that still counts once the value is widened again, where XLA would drop the pair."""
+    cast = _cast(value, dtype)
+    is_lossy = dtype in NARROW_DTYPES and jax.typeof(value).dtype != dtype
+    return lax.optimization_barrier(cast) if is_lossy and isinstance(value, jax.Array) else cast
+
+
 @dataclasses.dataclass(frozen=True)
 class _Widener:
     dtypes: Collection[np.dtype]
@@ -89,7 +96,7 @@ class _Widener:
 
         def rounded(var: Var) -> Any:
             is_narrow = var.dtype in self.dtypes and var not in follows
-            return _cast(environment[var], var.dtype) if is_narrow else environment[var]
+            return rounded_to(var.dtype, environment[var]) if is_narrow else environment[var]
 
         for equation in graph.equations:
             values = environment.of(equation.inputs)

@@ -108,6 +108,22 @@ def test_the_step_sees_the_dtype_that_lax_scan_shows(name, dtype, implementation
         assert_same(actual, lax.scan(step, init, xs), 2 * float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.parametrize("is_an_input", [False, True])
+def test_a_traced_sentinel_is_rounded_as_the_state_is(is_an_input, dtype, implementation):
+    @jax.jit
+    def run(unset, xs):
+        def step(h, own):
+            x, marks = own
+            sentinel = jnp.where(marks, unset, 0.0) if is_an_input else unset
+            return (jnp.where(h == sentinel, x, h + x),) * 2
+
+        starts = jnp.full((), -999.9, dtype), unset
+        return [jax_ext.scan(step, h, xs, implementation=implementation)[1] for h in starts]
+
+    for ys in run(-999.9, (jnp.array([1, 2, 3], dtype), jnp.ones(3, bool))):
+        assert ys.tolist() == [1, 3, 6]
+
+
 def test_a_float32_initial_carry_is_not_rounded(dtype, implementation):
     options = {"initial_carry": jnp.float32(1.0001), "implementation": implementation}
     _, ys = jax_ext.scan(
