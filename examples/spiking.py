@@ -27,8 +27,8 @@ from mnist_data import CLASSES, DataError, Split
 BATCH, NEURONS, LAYERS = 64, 128, 2
 STEPS_A_ROW = 4
 OPTIMIZER = optax.adam(3e-3)
-UNROLLS = {"cpu": (1, 4), "gpu": (8, 64)}
-"""`lax.scan` gets the best of these."""
+UNROLLS = {"cpu": (1, 4), "gpu": (8, 16)}
+"""`lax.scan` gets the best of these. More is no faster, and takes XLA minutes to compile."""
 
 Params = dict[str, Any]
 Scan = Callable[..., tuple[Any, Array]]

@@ -18,7 +18,7 @@ class PotentialRoom:
 class Analysis:
     def __init__(self, program: str, backward: bool, has_flags: bool, has_inits: bool) -> None: ...
     state_dtype: str
-    interval: int
+    def interval(self, length: int | None) -> int: ...
     is_affine: bool
     obstacle: str | None
     cuda: str

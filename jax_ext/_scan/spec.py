@@ -46,10 +46,7 @@ class CellSpec(SequencePass):
     def forward_of(cls, cell: Cell, steps: int, **fields: Any) -> Self:
         has_flags, has_inits = fields["rows"] is not None, fields["has_inits"]
         analysis = cell.forward.analysis(backward=False, has_flags=has_flags, has_inits=has_inits)
-        interval = analysis.interval
-        if not jax.export.is_symbolic_dim(steps):
-            # The backward kernel computes whole intervals, so a short sequence gets a short one.
-            interval = min(interval, 1 << max(steps - 1, 0).bit_length())
+        interval = analysis.interval(None if jax.export.is_symbolic_dim(steps) else steps)
         dtype = np.dtype(analysis.state_dtype)
         results = names_of(cell.outputs, "output") + names_of(cell.states, "final_carry")
         own: dict[str, Any] = {"interval": interval, "state_dtype": dtype, "results": results}

@@ -12,6 +12,10 @@ use crate::{cuda, factoring, flags, fusion, invalid, parse};
 const KEPT_CELLS: NonZero<usize> = NonZero::new(64).unwrap();
 /// The registers that an interval's inputs, cotangents and states may take in the backward kernel.
 const INTERVAL_REGISTERS: usize = 64;
+/// Rows this long are often split among blocks, where each tile has a fixed cost. Longer slices then
+/// gain more than registers for kept values do.
+const LONG_ROW: usize = 8192;
+const LONG_INTERVAL_REGISTERS: usize = 80;
 /// Kernels unroll an interval, and compile slowly beyond this many instructions of the step.
 const UNROLLED_COST: usize = 1536;
 
@@ -122,16 +126,22 @@ impl Cell {
         1 << (UNROLLED_COST / self.cost().max(1)).max(1).ilog2()
     }
 
-    /// For a forward cell: every how many steps its states should be saved.
-    pub fn interval(&self) -> usize {
+    /// For a forward cell: every how many steps its states should be saved, in a row of `length`.
+    pub fn interval(&self, length: Option<usize>) -> usize {
         let Program { graph, states, inputs, outputs, .. } = &self.program;
         let inputs = &inputs[..inputs.len() - usize::from(self.variation.has_flags)];
         let cotangents = outputs.iter().map(|&output| graph.ty(output)).filter(|ty| ty.is_float());
         let held = states.iter().chain(inputs).copied().chain(cotangents);
-        let for_kept = usize::from(!self.kept.values.is_empty());
-        let steps = INTERVAL_REGISTERS / (held.map(|ty| ty.bytes() / 4).sum::<usize>() + for_kept);
+        let held: usize = held.map(|ty| ty.bytes() / 4).sum();
+        let steps = if length >= Some(LONG_ROW) {
+            LONG_INTERVAL_REGISTERS / held
+        } else {
+            INTERVAL_REGISTERS / (held + usize::from(!self.kept.values.is_empty()))
+        };
         // The backward step recomputes this one, and then takes about twice as much again.
-        1 << steps.min(self.longest_slice() / 2).clamp(2, 16).ilog2()
+        let interval = 1 << steps.min(self.longest_slice() / 2).clamp(2, 16).ilog2();
+        // The backward kernel computes whole intervals, so a short row gets a short one.
+        length.map_or(interval, |length| interval.min(length.next_power_of_two()))
     }
 
     /// How many values of the [`Self::real`] type a run of composed steps takes at most.

@@ -143,7 +143,9 @@ fn a_mangled_program_is_refused_or_compiles_whole() {
         let variation = Variation { has_flags: rng.bool(), has_inits: rng.bool(), ..BACKWARD };
         for direction in [Direction::Forward, Direction::Backward] {
             if let Ok(cell) = Cell::compile(&text, Variation { direction, ..variation }) {
-                assert!(cell.cuda().contains("next_states") && cell.interval().is_power_of_two());
+                assert!(
+                    cell.cuda().contains("next_states") && cell.interval(None).is_power_of_two()
+                );
                 accepted += 1;
             }
         }

@@ -26,10 +26,9 @@ impl Analysis {
         DType::holding(self.0.real()).name()
     }
 
-    /// Every how many steps a forward pass should save its states.
-    #[getter]
-    fn interval(&self) -> usize {
-        self.0.interval()
+    /// Every how many steps a forward pass should save its states. A symbolic `length` is `None`.
+    fn interval(&self, length: Option<usize>) -> usize {
+        self.0.interval(length)
     }
 
     /// See [`jax_ext_cuda::scratch_rate`].

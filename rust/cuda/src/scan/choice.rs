@@ -4,11 +4,15 @@
 //! alternatives. Only a few tilings exist for each variant, so most new shapes reuse a kernel.
 
 use super::tiling::{Engine, Tiling};
-use super::workload::Workload;
+use super::workload::{Workload, operand_registers};
 use crate::{Device, Pass, WARP_SIZE};
 
 /// The warps that a multiprocessor holds at 128 registers a thread, which most plans allow.
 const RESIDENT_WARPS: usize = 16;
+/// Three blocks of four warps, at 168 registers.
+const ROOMY_WARPS: usize = 12;
+/// The registers that a relay holds from one tile to the next.
+const RELAY_REGISTERS: usize = 16;
 /// The registers for a slice's operands. Arithmetic takes the rest.
 const FULL_SLICE: usize = 64;
 const HALF_SLICE: usize = 32;
@@ -17,6 +21,7 @@ const SHORTEST_SPLIT: usize = 1025;
 /// The rows in a stack, and the most steps that they may have.
 const STACK: usize = 8;
 const LONGEST_STACKED: usize = 32;
+const SECTOR_BYTES: usize = 32;
 /// With less of the L2 cache for each multiprocessor, warmed slices could be evicted unread.
 const CACHE_FOR_WARMING: usize = 256 << 10;
 
@@ -34,7 +39,7 @@ pub fn choose_tiling(work: &Workload, device: Device) -> Tiling {
 fn allowed(work: &Workload, tiling: Tiling) -> Tiling {
     let steps = tiling.steps.clamp(*work.slice_steps.start(), *work.slice_steps.end());
     let most_warps = match () {
-        _ if work.is_heavy => RESIDENT_WARPS / 2,
+        _ if !work.fits(1, operand_registers(RESIDENT_WARPS)) => RESIDENT_WARPS / 2,
         _ if steps > tiling.steps => RESIDENT_WARPS,
         _ => usize::MAX,
     };
@@ -45,7 +50,9 @@ fn allowed(work: &Workload, tiling: Tiling) -> Tiling {
 
 fn preferred(work: &Workload, processors: usize) -> Tiling {
     let folds = folds_for_narrow_rows(work);
-    let width = if folds > 1 { 1 } else { work.width_for(processors) };
+    let registers = operand_registers(RESIDENT_WARPS) - RELAY_REGISTERS;
+    let width =
+        if folds > 1 { 1 } else { work.narrowed(work.width_for(processors), registers, true) };
     // How many warps each block can have, with all blocks resident at once.
     let room = processors * RESIDENT_WARPS / (work.warps_across(width) * folds);
     let splits = room >= 3 * RESIDENT_WARPS && work.steps >= SHORTEST_SPLIT;
@@ -54,7 +61,7 @@ fn preferred(work: &Workload, processors: usize) -> Tiling {
     if folds > 1 {
         narrow(work, folds, room, splits)
     } else if work.steps <= 8 || room < 2 && (work.steps < 256 || !composes) {
-        solo(work, work.width_for(4 * processors))
+        solo(work, processors)
     } else if !composes {
         serial(work, processors, room)
     } else {
@@ -75,21 +82,40 @@ fn power_of_two_within(limit: usize) -> usize {
 }
 
 /// For columns that fill the GPU by themselves, or rows too short to share.
-fn solo(work: &Workload, width: usize) -> Tiling {
-    let steps = work.steps_within(FULL_SLICE, width).min(work.steps.next_power_of_two());
+fn solo(work: &Workload, processors: usize) -> Tiling {
+    let is_backward = work.pass == Pass::Backward;
+    // A stack's blocks have too many warps for three to be resident.
+    let is_roomy = work.recomputes && work.steps > LONGEST_STACKED;
+    let warps = if is_roomy { ROOMY_WARPS } else { RESIDENT_WARPS };
+    let width =
+        work.narrowed(work.width_for(4 * processors), operand_registers(warps), is_backward);
+    let registers =
+        if is_backward || work.steps <= LONGEST_STACKED { FULL_SLICE } else { HALF_SLICE };
+    let steps = if is_roomy {
+        *work.slice_steps.start()
+    } else {
+        work.steps_within(registers, width).min(work.steps.next_power_of_two())
+    };
+    let slice = steps * work.step_registers(width);
     // Short slices have few bytes in flight, so more warps must make up for them.
-    let is_short = steps * work.step_registers(width) <= HALF_SLICE / 2 && work.state_bytes == 4;
-    let resident_warps = if is_short { 2 * RESIDENT_WARPS } else { RESIDENT_WARPS };
+    let is_short = slice <= HALF_SLICE / 2 && work.state_bytes == 4;
+    let resident_warps = if is_short { 2 * RESIDENT_WARPS } else { warps };
+    let warms = is_roomy && slice - steps * width * work.carry_size <= HALF_SLICE;
     // Beside a short row, its shares are much to write and read back. A lone stack needs no sum.
     let fills_warps = work.sequences / work.summed_rows >= width * WARP_SIZE;
     let stacks = work.summed_rows > 1
         && work.steps <= LONGEST_STACKED
         && (fills_warps || work.summed_rows <= STACK);
-    Tiling { resident_warps, ..plain(Engine::Solo, width, steps, if stacks { STACK } else { 1 }) }
+    Tiling {
+        resident_warps,
+        warms,
+        ..plain(Engine::Solo, width, steps, if stacks { STACK } else { 1 })
+    }
 }
 
 fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
-    let width = work.width_for(4 * processors);
+    let registers = operand_registers(RESIDENT_WARPS);
+    let width = work.narrowed(work.width_for(4 * processors), registers, true);
     let steps = work.steps_within(FULL_SLICE, width);
     let is_tight = work.is_costly || steps * work.step_registers(width) >= FULL_SLICE;
     // Only where memory, and not the chain of steps, sets the pace.
@@ -101,31 +127,42 @@ fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
 
 /// For blocks of four warps. Where three to a multiprocessor are enough, they get more registers.
 fn resident_in_fours(work: &Workload, width: usize, processors: usize) -> usize {
-    if work.warps_across(width) <= 3 * processors { 12 } else { RESIDENT_WARPS }
+    if work.warps_across(width) <= 3 * processors { ROOMY_WARPS } else { RESIDENT_WARPS }
 }
 
 fn parallel(work: &Workload, width: usize, processors: usize, room: usize) -> Tiling {
-    // A matrix is much to hand on, so such a block has all the warps, and takes the fewest turns.
-    let share = if work.carry_size > 1 { RESIDENT_WARPS } else { room.min(RESIDENT_WARPS) };
-    let max_warps = if room < 4 { 8 } else { power_of_two_within(share) };
+    let is_backward = work.pass == Pass::Backward;
+    // With much to hand on, or to do between turns, a block has all the warps and takes the fewest.
+    let share = if is_backward || work.carry_size > 1 { RESIDENT_WARPS } else { room };
+    let max_warps = if room < 4 { 8 } else { power_of_two_within(share.min(RESIDENT_WARPS)) };
     let is_alone = max_warps == RESIDENT_WARPS;
-    let mut steps = work.steps_within(HALF_SLICE, width);
-    if work.is_costly && work.pass == Pass::Forward || !is_alone && work.data_bytes > 2 {
+    let mut steps = work.steps_within(if is_backward { FULL_SLICE } else { HALF_SLICE }, width);
+    if is_backward || work.is_costly || !is_alone && work.data_bytes > 2 {
         steps = steps.min(64 / (width * work.state_bytes));
     }
     // Folding makes more blocks, for multiprocessors that would be idle.
     let folds =
         power_of_two_within((room / RESIDENT_WARPS).min(work.steps / (max_warps * steps)).min(4));
-    if is_alone
-        && folds == 1
-        && !work.is_costly
-        && work.data_bytes == 4
-        && work.channel_bytes() == 8
-    {
+    let is_one_wave = room >= RESIDENT_WARPS;
+    let is_cheap_forward = is_one_wave && !is_backward && !work.is_costly;
+    if is_cheap_forward && folds == 1 && work.data_bytes == 4 && work.channel_bytes() == 8 {
         steps = work.steps_within(FULL_SLICE, width);
     }
-    // Nothing else hides the latency of a block that is alone, or whose slices are short.
-    let warms = is_alone || steps * work.step_registers(width) < HALF_SLICE;
+    // Twice the folds leave as many blocks, whose threads move whole words.
+    let pairs = is_cheap_forward
+        && work.data_bytes * width == 2
+        && work.widest_access > 1
+        && work.steps > max_warps * steps * folds
+        && folds < 4;
+    let (width, folds) = if pairs { (2, 2 * folds) } else { (width, folds) };
+    // Warming hides latency. Where memory is already busy, or rows straddle sectors, it only costs.
+    let is_aligned = (work.channels * work.data_bytes).is_multiple_of(SECTOR_BYTES);
+    let has_time = if is_backward {
+        work.data_bytes == 2 || work.carry_size > 1
+    } else {
+        is_alone || steps * work.step_registers(width) < HALF_SLICE
+    };
+    let warms = is_one_wave || is_aligned && has_time;
     let is_tight = max_warps == 4 && work.kept_loads.is_some();
     let resident_warps =
         if is_tight { resident_in_fours(work, width, processors) } else { RESIDENT_WARPS };
@@ -135,12 +172,16 @@ fn parallel(work: &Workload, width: usize, processors: usize, room: usize) -> Ti
 /// The shortest tile that the scratch has room for, if there is one.
 fn split(work: &Workload) -> Option<Tiling> {
     let pairs = work.data_bytes == 2 && work.state_bytes == 4;
-    let width = if pairs { work.widest_access.min(2) } else { 1 };
-    let steps =
-        work.steps_within(FULL_SLICE, width).min(if work.is_costly { 32 / width } else { 32 });
+    let registers = operand_registers(RESIDENT_WARPS);
+    let width = work.narrowed(if pairs { work.widest_access.min(2) } else { 1 }, registers, true);
+    // Such a slice is little but loads, so it can fill the registers, and needs no warming.
+    let only_loads = work.pass == Pass::Backward && !work.recomputes && !work.is_costly;
+    let steps = work
+        .steps_within(if only_loads { registers } else { FULL_SLICE }, width)
+        .min(if work.is_costly { 32 / width } else { 32 });
     let tile = |max_warps, folds| Tiling {
         folds,
-        warms: true,
+        warms: !only_loads,
         ..plain(Engine::Split, width, steps, max_warps)
     };
     // Blocks sit idle while they look back, so a third is worth having if slices are light.
@@ -198,7 +239,7 @@ mod tests {
             map_size: Some(3),
             carry_size: 1,
             slice_steps: 1..=usize::MAX,
-            is_heavy: false,
+            recomputes: false,
             is_costly: false,
             sequences,
             steps,
@@ -209,6 +250,7 @@ mod tests {
             channel_loads: vec![4, 4],
             step_loads: vec![],
             kept_loads: None,
+            must_keep: false,
             held_registers: 2,
             channels: sequences,
             param_gradients: 0,

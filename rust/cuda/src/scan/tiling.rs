@@ -2,7 +2,7 @@
 
 use jax_ext_ir::Cell;
 
-use super::workload::Workload;
+use super::workload::{Workload, operand_registers};
 use crate::program::bit;
 use crate::{Device, Pass, WARP_SIZE};
 
@@ -77,7 +77,7 @@ impl Tiling {
 
     fn keeps(&self, work: &Workload) -> bool {
         let walks_twice = self.engine.composes() || work.pass == Pass::Backward;
-        walks_twice && work.can_keep(self.width, self.steps)
+        walks_twice && work.can_keep(self.width, self.steps, operand_registers(self.resident_warps))
     }
 
     pub fn threads_across(&self) -> usize {

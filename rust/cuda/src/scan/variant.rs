@@ -10,8 +10,6 @@ use super::workload::Workload;
 use crate::program::{bit, cuda_type};
 use crate::{Address, Pass, Program};
 
-/// A thread's registers at full occupancy, less those for addresses and arithmetic.
-const OPERAND_REGISTERS: usize = 96;
 /// A step of more instructions has special functions, whose work bounds a short slice.
 const CHEAP_COST: usize = 24;
 /// A walk that saves this many instructions repays the narrower accesses that make room to keep values.
@@ -71,12 +69,12 @@ impl Variant<'_> {
         let wanted = d_params.iter().flatten();
         let sums_all_rows = wanted.clone().any(|d_param| d_param.size() == frame.channels());
         let held = program.params.len() + program.d_params.len() + 2 * self.cell.carried().len();
-        let mut work = Workload {
+        Workload {
             pass: self.pass(),
             map_size: self.cell.map_size(),
             carry_size: self.cell.carried().len(),
             slice_steps: shortest..=if recomputes { shortest } else { longest },
-            is_heavy: false,
+            recomputes,
             is_costly: self.cell.cost() > CHEAP_COST * (1 + usize::from(recomputes)),
             sequences: frame.rows() * frame.channels(),
             steps: frame.steps(),
@@ -87,23 +85,13 @@ impl Variant<'_> {
             channel_loads: sizes(false).chain(history).collect(),
             step_loads: sizes(true).collect(),
             kept_loads: self.kept_loads(),
+            must_keep: self.cell.kept.saving >= WORTH_NARROWING,
             held_registers: held * self.cell.real().bytes() / 4,
             channels: frame.channels(),
             param_gradients: wanted.map(|d_param| d_param.dtype.parts()).sum(),
             summed_rows: if sums_all_rows { frame.rows().max(1) } else { 1 },
             scratch_values: scan.scratch.bytes() / self.cell.real().bytes(),
-        };
-        let fits = |work: &Workload, width| {
-            shortest * work.step_registers(width) + width * work.held_registers <= OPERAND_REGISTERS
-        };
-        let must_keep = self.cell.kept.saving >= WORTH_NARROWING && work.can_keep(1, shortest);
-        let suits = |work: &Workload, width| {
-            fits(work, width) && (!must_keep || work.can_keep(width, shortest))
-        };
-        while work.widest_access > 1 && !suits(&work, work.widest_access) {
-            work.widest_access /= 2;
         }
-        Workload { is_heavy: !fits(&work, 1), ..work }
     }
 
     /// The bytes of each value that a slice holds for a step and a channel, if it keeps any.

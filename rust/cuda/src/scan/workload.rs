@@ -4,8 +4,13 @@ use std::ops::RangeInclusive;
 
 use crate::{Pass, WARP_SIZE};
 
-/// The most registers for a slice that keeps values. Computing them takes the rest.
-const KEPT_REGISTERS: usize = 80;
+/// The registers that computing kept values takes from a slice.
+const KEEPING_REGISTERS: usize = 8;
+
+/// A thread's registers, less those for addresses and arithmetic, if a multiprocessor holds these warps.
+pub fn operand_registers(resident_warps: usize) -> usize {
+    ((64 << 10) / (resident_warps * WARP_SIZE)).saturating_sub(32)
+}
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -16,8 +21,8 @@ pub struct Workload {
     pub carry_size: usize,
     /// The steps that a slice may have. Both ends are powers of two.
     pub slice_steps: RangeInclusive<usize>,
-    /// Whether even its shortest slice needs more than 128 registers.
-    pub is_heavy: bool,
+    /// Whether it is a backward pass that walks forward again from saved states.
+    pub recomputes: bool,
     /// Whether a step has special functions, which take more time and registers than its operands.
     pub is_costly: bool,
     /// Rows times channels.
@@ -35,6 +40,8 @@ pub struct Workload {
     pub step_loads: Vec<usize>,
     /// What a slice would hold in place of `channel_loads`, if keeping values would spare a walk work.
     pub kept_loads: Option<Vec<usize>>,
+    /// Whether keeping them spares so much that narrower accesses should make room.
+    pub must_keep: bool,
     /// The registers that each channel takes for the whole pass.
     pub held_registers: usize,
     pub channels: usize,
@@ -60,6 +67,22 @@ impl Workload {
         width.max(1)
     }
 
+    /// Narrows `width` until the shortest slice fits these registers, with what it must keep.
+    pub fn narrowed(&self, mut width: usize, registers: usize, walks_twice: bool) -> usize {
+        let can_keep = |width| self.can_keep(width, *self.slice_steps.start(), registers);
+        let keeps = walks_twice && self.must_keep && can_keep(1);
+        while width > 1 && (!self.fits(width, registers) || keeps && !can_keep(width)) {
+            width /= 2;
+        }
+        width
+    }
+
+    /// Whether the shortest slice fits these registers.
+    pub fn fits(&self, width: usize, registers: usize) -> bool {
+        self.slice_steps.start() * self.step_registers(width) + width * self.held_registers
+            <= registers
+    }
+
     /// What a slice holds for each step and channel.
     pub fn channel_bytes(&self) -> usize {
         self.channel_loads.iter().sum()
@@ -76,9 +99,10 @@ impl Workload {
     }
 
     /// Whether a slice has the registers to keep values between its walks.
-    pub fn can_keep(&self, width: usize, steps: usize) -> bool {
+    pub fn can_keep(&self, width: usize, steps: usize, registers: usize) -> bool {
         self.kept_loads.as_ref().is_some_and(|loads| {
-            steps * self.registers_for(loads, width) + width * self.held_registers <= KEPT_REGISTERS
+            let held = width * self.held_registers + KEEPING_REGISTERS;
+            steps * self.registers_for(loads, width) + held <= registers
         })
     }
 
