@@ -21,6 +21,7 @@ from cases import (
     model_rows,
     potential_cases,
     scan_cases,
+    selective_cases,
     stacked_cache,
     sweep,
     user_cases,
@@ -29,16 +30,17 @@ from harness import op_rows, timing, workers
 from harness.case import Case, Row
 from harness.contender import Peers
 from harness.op_rows import PeerFilter
-from peers import conv_peers, potential_peers, scan_peers, user_peers
+from peers import conv_peers, potential_peers, scan_peers, selective_peers, user_peers
 
 COLUMNS = "{:46} {:>8} {:>8} {:>8} {:>7} {:>7}  {:27} {}"
-PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core")
+PEER_PACKAGES = ("flax", "torch", "triton", "accelerated-scan", "fla-core", "mamba-ssm")
 
 
 def all_cases() -> dict[Case, Peers]:
     families = (
         (scan_cases, scan_peers),
         (user_cases, user_peers),
+        (selective_cases, selective_peers),
         (conv_cases, conv_peers),
         (potential_cases, potential_peers),
         (sweep, sweep),

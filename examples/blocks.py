@@ -7,7 +7,7 @@ import jax
 from flax import nnx
 from jax import Array
 
-from jax_ext.nnx import RGLRU, SRU, CausalConv, MinGRU
+from jax_ext.nnx import RGLRU, SRU, CausalConv, Mamba, MinGRU
 
 HEADS = 4
 CONV_WIDTH = 4
@@ -40,6 +40,7 @@ MIXERS: dict[str, Callable[..., Any]] = {
     "min_gru": lambda features, **options: MinGRU(features, features, **options),
     "rg_lru": lambda features, **options: RGLRU(features, HEADS, a_init=MIXED_MEMORY, **options),
     "griffin": GriffinMixer,
+    "mamba": Mamba,
 }
 
 

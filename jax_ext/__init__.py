@@ -18,6 +18,7 @@ from jax_ext._core.registration import register_targets as _register_targets
 from jax_ext._potential.api import gmm_potential
 from jax_ext._scan.api import scan
 from jax_ext._scan.explain import explain
+from jax_ext._selective.api import selective_scan
 from jax_ext._sequence.segments import segment_ids_from_offsets
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "row_conv",
     "scan",
     "segment_ids_from_offsets",
+    "selective_scan",
     "sru",
 ]
 __version__ = _metadata.version("jax_ext")

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 MAX_COMPONENTS: int
+MAX_STATES: int
 MAX_TAPS: int
 MAX_RECOMPUTED_TAPS: int
 CONV_SCRATCH_STEPS: int
@@ -14,6 +15,13 @@ class PotentialRoom:
     share: int
     elements_per_share: int
     most_shares: int
+
+class SelectiveCuts:
+    def __init__(self, state_bytes: int) -> None: ...
+    interval: int
+    block_channels: int
+    least_chunk_steps: int
+    most_chunk_lanes: int
 
 class Analysis:
     def __init__(self, program: str, backward: bool, has_flags: bool, has_inits: bool) -> None: ...

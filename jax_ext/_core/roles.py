@@ -27,6 +27,8 @@ class Role:
     """Its values on the last axis for each of the output's."""
     slots: Callable[[int], int] = lambda steps: 1
     """If it has no steps, its size along time."""
+    shared: int | None = None
+    """If its last axis has no channels, how many values lie there. All channels share them."""
 
 
 def cotangent(name: str) -> str:

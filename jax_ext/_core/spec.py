@@ -95,20 +95,22 @@ class Pass(abc.ABC):
 
     def axes_of(self, name: str, rank: int) -> set[int]:
         """The axes on which a result follows the output, or an operand that does not broadcast."""
-        return {*self.group_axes, rank - 1} if self.is_param_gradient(name) else set(range(rank))
+        if self.is_param_gradient(name):
+            return {*self.group_axes, rank - 1}
+        return set(range(rank if self.role(name).shared is None else rank - 1))
 
     def output_shape(self, operands: Mapping[str, Any]) -> Shape:
         def spanned(name: str, shape: Shape) -> Shape:
             axes, channels = self.axes_of(name, len(shape)), shape[-1] // self.role(name).blocks
             leading = (size if axis in axes else 1 for axis, size in enumerate(shape[:-1]))
-            return (*leading, 1 if shape[-1] == 1 else channels)
+            return (*leading, channels if shape[-1] != 1 and len(shape) - 1 in axes else 1)
 
         return lax.broadcast_shapes(*(spanned(name, x.shape) for name, x in operands.items()))
 
     def result_shape(self, result: str, output_shape: Shape) -> Shape:
         axes = self.axes_of(result, len(output_shape))
         *leading, channels = (n if axis in axes else 1 for axis, n in enumerate(output_shape))
-        return (*leading, channels * self.role(result).blocks)
+        return (*leading, self.role(result).shared or channels * self.role(result).blocks)
 
     def as_results(self, computed: Arrays) -> Arrays:
         """Those that the pass asks for, in their dtypes."""

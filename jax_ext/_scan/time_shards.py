@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from jax_ext._core import ffi
 from jax_ext._core.roles import primal
-from jax_ext._core.spec import Arrays, Names
+from jax_ext._core.spec import Arrays
 from jax_ext._scan.spec import CellSpec, names_of
 from jax_ext._sequence.steps import StepFlag, head, tail
 from jax_ext._sharding.time_shards import TimeShards
@@ -44,13 +44,13 @@ def run(spec: CellSpec, operands: Arrays, shards: TimeShards) -> Arrays:
     results = ffi.run(dataclasses.replace(spec, results=unsaved), primals)
     if unsaved != spec.results:
         results |= _saved_for_whole_rows(forward, primals, shards)
-    return _from_last(results, ends, shards)
+    return shards.from_last(results, ends)
 
 
 def _backward(spec: CellSpec, operands: Arrays, shards: TimeShards) -> Arrays:
     links = {f"d_final_carry{n}": f"d_initial_carry{n}" for n in spec.program.adjoints}
     operands = operands | _relayed(spec, operands, links, shards.flipped())
-    return _from_last(ffi.run(spec, operands), tuple(links.values()), shards.flipped())
+    return shards.flipped().from_last(ffi.run(spec, operands), links.values())
 
 
 def _recalled_starts(spec: CellSpec, operands: Arrays, shards: TimeShards) -> Arrays:
@@ -67,15 +67,6 @@ def _recalled_starts(spec: CellSpec, operands: Arrays, shards: TimeShards) -> Ar
         for name, value in zip(state.names("initial_carry"), values, strict=True):
             starts[name] = jnp.where(continues, value, operands.get(name, jnp.zeros_like(value)))
     return starts
-
-
-def _from_last(results: Arrays, ends: Names, shards: TimeShards) -> Arrays:
-    is_last = shards.turn == shards.count - 1
-    return {n: _unless(is_last, x) if n in ends else x for n, x in results.items()}
-
-
-def _unless(holds: Array, values: Array) -> Array:
-    return jnp.where(holds, values, jnp.zeros_like(values))
 
 
 def _relayed(
@@ -150,5 +141,6 @@ def _saved_for_whole_rows(forward: CellSpec, operands: Arrays, shards: TimeShard
     for name, later in ffi.run(own, operands).items():
         states = jnp.concatenate([operands[name.replace("saved", "initial_carry")], later], axis)
         is_own = jnp.expand_dims(shards.turn == owners, [a for a in range(later.ndim) if a != axis])
-        saved[name] = _unless(is_own, jnp.take(states, turns // finer, axis))
+        taken = jnp.take(states, turns // finer, axis)
+        saved[name] = jnp.where(is_own, taken, jnp.zeros_like(taken))
     return saved

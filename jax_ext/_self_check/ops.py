@@ -61,6 +61,10 @@ CALLS: dict[str, tuple[Callable[..., Any], Sequence[_Draw]]] = {
     "sru": (jax_ext.sru, [_steps(3), _steps(), _uniform(2, _CHANNELS), _uniform(2, _CHANNELS)]),
     "min_gru": (_padded(jax_ext.min_gru), [_steps(2)]),
     "rg_lru": (_padded(jax_ext.rg_lru), [_steps(), _steps(2), _uniform(_CHANNELS, low=-4)]),
+    "selective_scan": (
+        _padded(jax_ext.selective_scan, delta_softplus=True),
+        [_steps(), _steps(), _uniform(_CHANNELS, 6, high=0), *[_uniform(_BATCH, _STEPS, 6)] * 2],
+    ),
     "row_conv": (_padded(jax_ext.row_conv), [_steps(), _uniform(9, _CHANNELS)]),
     "causal_conv": (
         functools.partial(jax_ext.causal_conv, activation="silu"),

@@ -38,6 +38,10 @@ class _OfAnyOp(_Shared[Carry], total=False):
     grad_clip: float | None
     output_gate: bool
     positive: bool
+    d: ArrayLike | None
+    z: ArrayLike | None
+    delta_bias: ArrayLike | None
+    delta_softplus: bool
 
 
 class SequenceOp(Protocol[Own, Carry]):

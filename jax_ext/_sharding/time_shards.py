@@ -1,6 +1,7 @@
 """The devices that hold consecutive pieces of the same rows, as one of them sees the others."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Self
 
 import jax.numpy as jnp
@@ -37,6 +38,14 @@ class TimeShards:
         """The value on the shard so far before this one, or zeros if there is none."""
         pairs = list(zip(self.order, self.order[distance:], strict=False))
         return lax.ppermute(value, self.names, pairs)
+
+    def from_last(self, results: dict[str, Array], ends: Collection[str]) -> dict[str, Array]:
+        """With these `ends` 0 on all shards but the last, so that their sum is that shard's."""
+        is_last = self.turn == self.count - 1
+        return {
+            name: jnp.where(is_last, x, jnp.zeros_like(x)) if name in ends else x
+            for name, x in results.items()
+        }
 
     def gather(self, value: Array) -> Array:
         """Every shard's value, in order, along a new first axis."""

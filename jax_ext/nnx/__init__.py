@@ -9,6 +9,7 @@ from jax_ext.nnx._bidirectional import Bidirectional
 from jax_ext.nnx._conv import CausalConv, RowConv
 from jax_ext.nnx._gmm_potential import GMMPotential
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
+from jax_ext.nnx._mamba import Mamba
 from jax_ext.nnx._min_gru import MinGRU
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 from jax_ext.nnx._rg_lru import RGLRU
@@ -26,6 +27,7 @@ __all__ = [
     "GMMPotential",
     "IndRNN",
     "IndRNNRecurrence",
+    "Mamba",
     "MinGRU",
     "QRNNLayer",
     "RowConv",

@@ -12,6 +12,7 @@ from jax import Array
 
 from jax_ext._core.checks import Shape
 from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
+from jax_ext.nnx._mamba import Mamba
 from jax_ext.nnx._qrnn import QRNN, QRNNLayer
 
 
@@ -20,12 +21,16 @@ class _Target(NamedTuple):
 
     param: nnx.Param[Array]
     transposed: bool = False
+    is_depthwise: bool = False
+    """Such a `Conv1d` has an axis for its one input channel."""
 
     @property
     def source_shape(self) -> Shape:
-        return self.param.shape[::-1] if self.transposed else self.param.shape
+        shape = self.param.shape[::-1] if self.transposed else self.param.shape
+        return (shape[0], 1, shape[1]) if self.is_depthwise else shape
 
     def convert(self, values: np.ndarray) -> Array:
+        values = values[:, 0] if self.is_depthwise else values
         # Always a copy: JAX may adopt host memory, which PyTorch goes on to update in place.
         values = np.array(values.T if self.transposed else values, self.param.dtype, order="C")
         old = self.param.get_value()
@@ -35,7 +40,10 @@ class _Target(NamedTuple):
 
 
 def load_torch_state(
-    layer: QRNN | QRNNLayer | IndRNNRecurrence, state: Mapping[str, Any], *, prefix: str = ""
+    layer: QRNN | QRNNLayer | IndRNNRecurrence | Mamba,
+    state: Mapping[str, Any],
+    *,
+    prefix: str = "",
 ) -> None:
     """Fills `layer` in place from a PyTorch state dict. Nothing changes unless every key fits.
 
@@ -46,6 +54,7 @@ def load_torch_state(
     - `QRNNLayer`: their `linear.weight` and `linear.bias`.
     - `IndRNN`, with `activation="tanh"`: Haste's `kernel`, `recurrent_scale` and `bias`.
     - `IndRNNRecurrence`: the IndRNN authors' `weight_hh` or `indrnn_cell.weight_hh`.
+    - `Mamba`: those of `mamba_ssm.Mamba` and of Hugging Face's `MambaMixer`, which are alike.
 
     A layer with `use_bias=False` expects no bias.
 
@@ -109,14 +118,19 @@ def load_torch_state(
 
 def _targets(layer: object, names: Collection[str]) -> tuple[str, dict[str, _Target]]:
     """The module that `layer` stands for, and where each of that module's keys goes."""
-    targets = {}
+    targets: dict[str, _Target] = {}
     if isinstance(layer, QRNN | QRNNLayer):
         # Their order of window and gates is ours, so only `torch.nn.Linear`'s layout differs.
         for path, part in _qrnn_layers(layer).items():
-            targets[f"{path}linear.weight"] = _Target(part.projection.kernel, transposed=True)
-            if part.projection.bias is not None:
-                targets[f"{path}linear.bias"] = _Target(part.projection.bias)
+            targets |= _linear(f"{path}linear", part.projection)
         return "fastai's or Salesforce's module of that name", targets
+    if isinstance(layer, Mamba):
+        for name in ("in_proj", "x_proj", "dt_proj", "out_proj"):
+            targets |= _linear(name, getattr(layer, name))
+        own = {"dt_proj.bias": layer.dt_bias, "A_log": layer.a_log, "D": layer.d}
+        targets |= {name: _Target(param) for name, param in own.items()}
+        targets |= _linear("conv1d", layer.conv, is_depthwise=True)
+        return "mamba_ssm's Mamba or Hugging Face's MambaMixer", targets
     # Before its base class, whose one key would leave the projection unfilled.
     if isinstance(layer, IndRNN):
         targets = {"kernel": _Target(layer.projection.kernel), "recurrent_scale": _Target(layer.u)}
@@ -127,9 +141,15 @@ def _targets(layer: object, names: Collection[str]) -> tuple[str, dict[str, _Tar
         name = "indrnn_cell.weight_hh" if "indrnn_cell.weight_hh" in names else "weight_hh"
         return "the IndRNN authors' module (Haste's goes into IndRNN)", {name: _Target(layer.u)}
     raise TypeError(
-        f"layer must be a QRNN, QRNNLayer, IndRNN or IndRNNRecurrence, got {type(layer).__name__}. "
-        "Load the layers of a larger model one by one, each with its prefix"
+        "layer must be a QRNN, QRNNLayer, IndRNN, IndRNNRecurrence or Mamba, got "
+        f"{type(layer).__name__}. Load a larger model's layers one by one, each with its prefix"
     )
+
+
+def _linear(path: str, part: Any, *, is_depthwise: bool = False) -> dict[str, _Target]:
+    """For a part with a `kernel`, and perhaps a `bias`."""
+    weight = {f"{path}.weight": _Target(part.kernel, transposed=True, is_depthwise=is_depthwise)}
+    return weight if part.bias is None else weight | {f"{path}.bias": _Target(part.bias)}
 
 
 def _qrnn_layers(layer: object) -> dict[str, QRNNLayer]:

@@ -50,6 +50,16 @@ __device__ inline float exponential_minus_one(float z) {
 
 template <class Real> __device__ Real sigmoid(Real z) { return reciprocal(1 + exponential(-z)); }
 
+__device__ inline double softplus(double z) { return relu(z) + log1p(exp(-fabs(z))); }
+
+__device__ inline float softplus(float z) {
+  // A minimax fit of log(1 + e) on [0, 1], with a relative error of 3e-8.
+  const float e = exponential(-fabs(z));
+  const float high = fmaf(e, fmaf(e, fmaf(e, 0.0053648185f, -0.03006577f), 0.0792045f), -0.13753799f);
+  const float low = fmaf(e, fmaf(e, fmaf(e, fmaf(e, high, 0.19153653f), -0.24857163f), 0.33321324f), -0.49999648f);
+  return fmaf(e, fmaf(e, low, 1), relu(z));
+}
+
 // Only one operation follows the reciprocal, where `tanhf` has four. It takes more registers.
 __device__ inline float low_latency_tanh(float z) {
   const float s = z * z, sign = copysignf(1, z);

@@ -8,18 +8,19 @@ import pytest
 
 import chart
 import run
-from cases import model_rows, scan_cases, stacked_cache
+from cases import model_rows, scan_cases, selective_cases, stacked_cache
 from harness import contender, timing, workers
 from harness.case import SHAPES
 
 
 @pytest.mark.parametrize(
-    "op", [*scan_cases.OPS, "scan_lif", "scan_wkv", "row_conv", "potential_broad"]
+    "op", [*scan_cases.OPS, "scan_lif", "scan_wkv", "selective_scan", "row_conv", "potential_broad"]
 )
 @pytest.mark.slow
 def test_a_row_has_its_floor_peers_and_target(monkeypatch, tmp_path, capsys, op):
     for name in SHAPES:
         monkeypatch.setitem(SHAPES, name, (9, 3, 1, 1) if "potential" in op else (2, 40, 8))
+    monkeypatch.setitem(SHAPES, selective_cases.USUAL, (2, 40, 8))
     name = next(case.name for case in run.all_cases() if case.op == op)
     # Other libraries take long to compile.
     options = ["--only", f"^{name}$", "--peers", "scan|adds|dilated|loop|column"]

@@ -28,6 +28,7 @@ RECURRENT = {
     "MinGRU": ((4, 6), {}),
     "RGLRU": ((4, 2), {}),
     "CausalConv": ((4, 3), {"activation": "silu"}),
+    "Mamba": ((4,), {"state_size": 3, "conv_width": 3, "use_bias": True}),
     "RNN": ((4, 6), {}),
 }
 LAYERS = RECURRENT | {"RowConv": ((4, 2), {}), "GMMPotential": ((4, 5), {})}
@@ -169,7 +170,8 @@ def test_sharded_by_batch_and_time(name, kind):
         compiled = run.lower(*arguments).compile()
         assert_trees_close(compiled(*arguments), expected, 1e-4)
     # The calls that relay a cell give only its final states, or those that it saves.
-    relayed = {(1, 1), (1, 15), (1, 31)} if name in RECURRENT else set()
+    slots = (3, 15 * 3) if name == "Mamba" else (1, 15, 31) * (name in RECURRENT)
+    relayed = {(1, count) for count in slots}
     assert {shape[:2] for shape in forward_shapes(compiled)} - relayed == {(1, 256)}
     assert max(size for _, size in transfers(compiled)) < 512
 

@@ -2,7 +2,7 @@
 
 Each test skips unless its package is installed. sru 2.6 does not import with torch 2.16:
 
-    pip install recurrentgemma sru 'torch==2.8.*' setuptools
+    pip install recurrentgemma sru transformers 'torch==2.8.*' setuptools
 """
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jax_ext.nnx import RGLRU, SRU
+from jax_ext.nnx import RGLRU, SRU, Mamba, load_torch_state
 from problems import assert_trees_close, with_bare_carry
 
 pytestmark = pytest.mark.usefixtures("standard_promotion")
@@ -92,3 +92,32 @@ def test_the_sru_packages_cell(implementation, activation, in_features, rescale)
         (leaves[0], (results, jax.tree.map(lambda leaf: leaf.grad, leaves))),
     )
     assert_trees_close(with_gradients(run_ours, weights, x), expected)
+
+
+@pytest.mark.parametrize("has_biases", [False, True])
+def test_hugging_faces_mamba_mixer(has_biases, implementation):
+    modeling = pytest.importorskip("transformers.models.mamba.modeling_mamba")
+    torch = pytest.importorskip("torch")
+    biases = {"use_bias": not has_biases, "use_conv_bias": has_biases}
+    config = modeling.MambaConfig(hidden_size=8, state_size=5, time_step_rank=2, **biases)
+    torch.manual_seed(0)
+    theirs, x = modeling.MambaMixer(config, 0), torch.tensor(X, requires_grad=True)
+    for weights in theirs.parameters():
+        weights.data += torch.randn_like(weights) / 4
+    y = theirs(x)
+    y.backward(torch.tensor(D_OUTPUT))
+
+    ours = Mamba(
+        8, state_size=5, dt_rank=2, **biases, implementation=implementation, rngs=nnx.Rngs(0)
+    )
+    d_theirs = nnx.clone(ours)
+    load_torch_state(ours, theirs.state_dict())
+    load_torch_state(d_theirs, {name: each.grad for name, each in theirs.named_parameters()})
+    outputs, pull_back = jax.vjp(lambda layer, x: layer(x), ours, X)
+    assert_trees_close(outputs, y.detach().numpy())
+    assert_trees_close(pull_back(jnp.asarray(D_OUTPUT)), (d_theirs, x.grad.numpy()), 1e-4)
+
+    carry = ours.initialize_carry((3, 8))
+    for step in range(12):
+        carry, decoded = ours(X[:, step : step + 1], initial_carry=carry, return_carry=True)
+        assert_trees_close(decoded[:, 0], y[:, step].detach().numpy())

@@ -20,6 +20,8 @@ from ffi_calls import (
     program_forward,
     scan_backward,
     scan_forward,
+    selective_backward,
+    selective_forward,
     steps,
 )
 from jax_ext import _native
@@ -33,6 +35,8 @@ CALLS = [
     conv_backward,
     potential_forward,
     potential_backward,
+    selective_forward,
+    selective_backward,
 ]
 SIDES = ("operands", "results")
 BUFFERS = [(make, side, name) for make in CALLS for side in SIDES for name in getattr(make(), side)]
@@ -58,9 +62,8 @@ def test_a_misshapen_buffer_is_refused(make, side, name):
     resized = [(*good.shape[:axis], 7, *good.shape[axis + 1 :]) for axis in range(good.ndim)]
     shapes = [(), (1, *good.shape), (*good.shape[:-1], 0), *resized]
     # A scan's forward pass makes do with scratch of any length.
-    for shape in (
-        shapes[:2] if name == "scratch" and make in (scan_forward, program_forward) else shapes
-    ):
+    makes_do = name == "scratch" and make in (scan_forward, program_forward, selective_forward)
+    for shape in shapes[:2] if makes_do else shapes:
         call = make()
         getattr(call, side)[name] = array(shape, good.dtype)
         assert_refused(call, "must have|must come before")
@@ -97,6 +100,8 @@ def test_a_mistyped_buffer_is_refused(make, side, name):
         (potential_forward, "operands", "sigma"),
         (potential_forward, "results", "f_prime"),
         (potential_backward, "results", "scratch"),
+        (selective_forward, "operands", "c"),
+        (selective_backward, "operands", "saved"),
     ],
 )
 def test_a_missing_buffer_is_refused(make, side, name):
@@ -198,6 +203,9 @@ def test_sizes_past_the_limits_are_refused():
     call = potential_forward()
     call.operands["weight"] = array((1, 2, 4097))
     assert_refused(call, "1 to 4096 components, got 4097")
+    call = selective_forward()
+    call.operands["a"] = array((1, 257, 4))
+    assert_refused(call, "1 to 256 states, got 257")
 
 
 def test_a_wide_silu_needs_its_slopes():

@@ -67,10 +67,17 @@ def assert_calls_take(compiled, shape):
     assert [size for size in largest if size != 1] == [size for size in shape if size != 1]
 
 
-def assert_runs_on_shards(compiled, shape):
+def assert_runs_on_shards(compiled, subject, shape):
     assert_calls_take(compiled, shape)
+    moved = transfers(compiled)
+    if subject.name == "selective":
+        # All channels add to the gradients of b and c, and each shard of time gives several states.
+        rows, steps, channels = shape
+        states = subject.draw()["a"].shape[1]
+        of_steps, of_shards = rows * steps * states, SIZES["t"] // steps * rows * channels * states
+        moved = set(moved) - {("all-reduce", of_steps), ("all-gather", of_shards)}
     # Even one row's ids, were they gathered, would have a value for each step.
-    assert all(size < SIZES["t"] for _, size in transfers(compiled))
+    assert all(size < SIZES["t"] for _, size in moved)
 
 
 def assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts):
@@ -97,7 +104,7 @@ def assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts):
 def test_under_jit(subject, kind, layout):
     mesh, cuts = cpu_mesh(kind, p=2, q=2), cuts_for(subject, layout)
     compiled = run_sharded(subject, with_gradients(subject), mesh, cuts)
-    assert_runs_on_shards(compiled, shard_shape(mesh, cuts))
+    assert_runs_on_shards(compiled, subject, shard_shape(mesh, cuts))
     if layout in WITHOUT_TIME:
         assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts)
 
@@ -111,7 +118,7 @@ def shard_mapped(subject, cuts, **options):
 def test_under_shard_map(subject, layout):
     mesh, cuts = cpu_mesh("Explicit", p=2, q=2), cuts_for(subject, layout)
     compiled = run_sharded(subject, with_gradients(shard_mapped(subject, cuts)), mesh, cuts)
-    assert_runs_on_shards(compiled, shard_shape(mesh, cuts))
+    assert_runs_on_shards(compiled, subject, shard_shape(mesh, cuts))
     assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts)
 
 
@@ -123,12 +130,17 @@ def test_under_a_shard_map_that_leaves_an_axis_to_xla(subject, kind, cuts):
     op = shard_mapped(subject, {"b": cuts["b"]}, axis_names={cuts["b"]})
     compiled = run_sharded(subject, with_gradients(op), mesh, cuts)
     # On an explicit mesh, jax 0.10's `shard_map` itself gathers along the axes that it leaves.
-    (assert_runs_on_shards if kind == "Auto" else assert_calls_take)(compiled, (2, 256, 8))
+    if kind == "Auto":
+        assert_runs_on_shards(compiled, subject, (2, 256, 8))
+    else:
+        assert_calls_take(compiled, (2, 256, 8))
 
 
 def test_on_a_mesh_with_both_kinds_of_axis(subject):
     mesh, cuts = cpu_mesh(["Explicit", "Auto"], p=2, q=2), LAYOUTS["batch and time"]
-    assert_runs_on_shards(run_sharded(subject, with_gradients(subject), mesh, cuts), (2, 256, 8))
+    assert_runs_on_shards(
+        run_sharded(subject, with_gradients(subject), mesh, cuts), subject, (2, 256, 8)
+    )
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
@@ -140,7 +152,9 @@ def test_inside_checkpoint_and_scan(subject, kind):
         return tuple(result.mean(0) for result in results)
 
     mesh, cuts = cpu_mesh(kind, p=2, q=2), LAYOUTS["batch and time"]
-    assert_runs_on_shards(run_sharded(subject, with_gradients(scanned), mesh, cuts), (2, 256, 8))
+    assert_runs_on_shards(
+        run_sharded(subject, with_gradients(scanned), mesh, cuts), subject, (2, 256, 8)
+    )
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
@@ -153,7 +167,7 @@ def test_per_example_gradients(subject, kind):
         sharded = jax.device_put(arrays, specs_of(subject.axes, b="p", t="q"))
         compiled = run.lower(sharded).compile()
         assert_trees_close(compiled(sharded), expected)
-    assert_runs_on_shards(compiled, (2, 256, 8))
+    assert_runs_on_shards(compiled, subject, (2, 256, 8))
 
 
 @pytest.mark.parametrize(

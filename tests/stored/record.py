@@ -3,7 +3,7 @@
 Each folder beside this file is a format version. It is written once, by the release that
 introduces the format and on the oldest JAX that it supports, and never changes:
 
-    PYTHONPATH=tests/support:benchmarks python tests/stored/record.py tests/stored/v2
+    PYTHONPATH=tests/support:benchmarks python tests/stored/record.py tests/stored/v3
 """
 
 import sys

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import jax_ext
+import selective
 from cases.user_steps import CELLS as USER_CELLS
 from mixtures import mixture
 from problems import CELLS, EVERYTHING, MASKED_CELLS, STATIC_OPTIONS, problem, random_ids
@@ -97,6 +98,21 @@ def _every_operation():
     return function, [normal(9, 2, 2), normal(9, 2, dtype="complex64")]
 
 
+def _selective_call(uses, groups=(), dtype="float32", **static):
+    arrays = selective.draw((3,), 19, 4, 3, uses, groups=groups, dtype=dtype)
+    return _flat(selective.ours, arrays, delta_softplus=bool(uses), **static)
+
+
+def _version_3():
+    everything = functools.partial(_selective_call, selective.EVERYTHING)
+    return {
+        "selective, every option": functools.partial(everything, reverse=True),
+        "selective, groups, float64": functools.partial(everything, (2,), "float64"),
+        "selective, bfloat16": functools.partial(everything, (), "bfloat16", time_major=True),
+        "selective, symbolic": functools.partial(_selective_call, ("d", "z")),
+    }
+
+
 def _version_2():
     return {
         **{name: functools.partial(_user_call, name) for name in USER_CELLS if name != "advantage"},
@@ -138,7 +154,7 @@ def _version_1():
     }
 
 
-CALLS = {"v1": _version_1, "v2": _version_2}
+CALLS = {"v1": _version_1, "v2": _version_2, "v3": _version_3}
 """For each format version, what makes each named function and its arguments."""
 
 

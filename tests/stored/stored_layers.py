@@ -29,6 +29,7 @@ _FIRST = {
 LAYERS = {
     "v1": _FIRST,
     "v2": {"RNN": lambda rngs: layers.RNN(LeakyCell(4, 3, rngs), rngs=rngs)},
+    "v3": {"Mamba": lambda rngs: layers.Mamba(4, state_size=3, use_bias=True, rngs=rngs)},
 }
 """By the format version that brought them."""
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 
+import selective
 from jax_ext import _native
 from problems import TOLERANCES, assert_close, problem
 from stored_exports import PLATFORMS, is_double, with_gradients
@@ -66,6 +67,20 @@ def test_a_symbolic_export_brings_scratch_that_serves_long_rows(cell, platform):
     assert_close(output, expected["output"], 1e-5)
     for name, gradient in zip(case.operands, gradients, strict=True):
         assert_close(gradient, expected[f"d_{name}"], 1e-4, name)
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("steps", [1, 3000])
+def test_a_symbolic_selective_scan_serves_any_length(steps, platform):
+    arrays = selective.draw((2,), steps, 4, 3, ("d", "z"))
+    actual = run(opened("v3 selective, symbolic", platform), [*arrays.values()])
+
+    def plain(*values):
+        named = dict(zip(arrays, values, strict=True))
+        return [*selective.ours(**named, delta_softplus=True, implementation="xla")]
+
+    for pair in zip(actual, with_gradients(plain, arrays.values()), strict=True):
+        assert_close(*pair, 1e-4)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

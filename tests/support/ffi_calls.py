@@ -33,6 +33,7 @@ ATTRIBUTES = {
     },
     "scan": ALONG_TIME | {"cell": "indrnn_relu"},
     "conv": ALONG_TIME | {"activation": "identity", "newest_first": False},
+    "selective": ALONG_TIME | {"softplus": True},
     "potential": {"state_dtype": "float32"},
 }
 
@@ -178,3 +179,24 @@ def potential_backward():
     results = {name: array((1, 2, 2)) for name in ("d_weight", "d_mu", "d_sigma")}
     results |= {"d_x": array((3, 2, 1)), "scratch": array(52)}
     return Call("jax_ext_potential_backward_v1", operands, results)
+
+
+def selective_operands():
+    operands = {name: array((2, 18, 4)) for name in ("x", "delta", "z")}
+    operands |= {"a": -array((1, 3, 4)), "b": array((2, 18, 3)), "c": array((2, 18, 3))}
+    operands |= {"d": array((1, 1, 4)), "delta_bias": array((1, 1, 4))}
+    return operands | {"flags": array((2, 18, 1), np.uint8), "initial_carry": array((2, 3, 4))}
+
+
+def selective_forward():
+    results = {"output": array((2, 18, 4)), "final_carry": array((2, 3, 4))}
+    results |= {"saved": array((2, 3, 4)), "scratch": array(3)}
+    return Call("jax_ext_selective_forward_v1", selective_operands(), results)
+
+
+def selective_backward():
+    operands = selective_operands()
+    results = {f"d_{name}": x for name, x in operands.items() if name != "flags"}
+    operands |= {"saved": array((2, 3, 4)), "d_final_carry": array((2, 3, 4))}
+    operands |= {"d_output": array((2, 18, 4))}
+    return Call("jax_ext_selective_backward_v1", operands, results | {"scratch": array(256)})

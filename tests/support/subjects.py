@@ -39,6 +39,10 @@ def _user_cell(x, gate, decay, initial_carry, return_carry, **options):
     return h + trace, ys
 
 
+def _selective_scan(a, **others):
+    return jax_ext.selective_scan(a=-a, **others, delta_softplus=True)
+
+
 # Arrays' axes: b is the batch, t time and d channels, of which p holds a pair of blocks and g
 # three. The sizes of the others are fixed.
 _ROWS = {"initial_carry": "bd", "reset_carry": "b", "seq_lengths": "b", "segment_ids": "bt"}
@@ -59,6 +63,13 @@ SUBJECTS = {
     "min_gru": (functools.partial(jax_ext.min_gru, positive=True), {"gates": "btp"} | _ROWS),
     "rg_lru": (jax_ext.rg_lru, {"x": "btd", "gates": "btp", "a_param": "d"} | _ROWS),
     "user": (_user_cell, {"x": "btd", "gate": "btd", "decay": "d"} | _ROWS),
+    "selective": (
+        _selective_scan,
+        dict.fromkeys(("x", "delta", "z"), "btd")
+        | {"a": "dk", "b": "btk", "c": "btk", "d": "d", "delta_bias": "d"}
+        | _ROWS
+        | {"initial_carry": "bdk"},
+    ),
     "causal": (
         functools.partial(jax_ext.causal_conv, activation="silu"),
         {"x": "btd", "w": "wd", "bias": "d"} | _ROWS | {"initial_carry": "bsd"},
@@ -68,7 +79,13 @@ SUBJECTS = {
 }
 OUR_TARGETS = [
     jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_{family}_{name}_v{version}")
-    for family, version in [("scan", 1), ("scan", 2), ("conv", 1), ("potential", 1)]
+    for family, version in [
+        ("scan", 1),
+        ("scan", 2),
+        ("conv", 1),
+        ("potential", 1),
+        ("selective", 1),
+    ]
     for name in ("forward", "backward")
 ]
 

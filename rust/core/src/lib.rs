@@ -12,6 +12,7 @@ mod frame;
 mod packing;
 pub mod potential;
 pub mod scan;
+pub mod selective;
 pub mod v1;
 
 pub use array::{Array, Named};

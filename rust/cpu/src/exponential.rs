@@ -41,6 +41,12 @@ pub fn exp2(z: f32, isa: Isa) -> f32 {
     if z < LEAST { 0.0 } else { power_of_two(shifted) * sum }
 }
 
+/// For any `z`. Results within a factor of √2 of overflow are infinite.
+#[inline(always)]
+pub fn exp2_or_infinity(z: f32, isa: Isa) -> f32 {
+    exp2(at_most(z, 128.0), isa)
+}
+
 /// Results near the subnormals are 0.
 #[inline(always)]
 pub fn exp(z: f32, isa: Isa) -> f32 {
@@ -173,7 +179,13 @@ mod tests {
             assert_eq!([-infinity, 0.0, infinity].map(|z| tanh(z, isa)), [-1.0, 0.0, 1.0]);
             assert_eq!([-infinity, -200.0, 0.0].map(|z| exp2(z, isa)), [0.0, 0.0, 1.0]);
             assert_eq!((exp(-infinity, isa), expm1(-infinity, isa)), (0.0, -1.0));
-            assert!([sigmoid, tanh, exp2].iter().all(|function| function(nan, isa).is_nan()));
+            let powers = [127.0, 128.0, 1e9, infinity].map(|z| exp2_or_infinity(z, isa));
+            assert_eq!(powers, [2f32.powi(127), infinity, infinity, infinity]);
+            assert!(
+                [sigmoid, tanh, exp2, exp2_or_infinity]
+                    .iter()
+                    .all(|function| function(nan, isa).is_nan())
+            );
             assert!(exp(nan, isa).is_nan() && expm1(nan, isa).is_nan());
         }
     }

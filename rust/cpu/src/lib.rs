@@ -15,6 +15,7 @@ mod potential;
 mod prefetch;
 mod real;
 mod scan;
+mod selective;
 mod shares;
 mod simd;
 mod strip;
@@ -23,6 +24,7 @@ mod strips;
 pub use conv::{conv_backward, conv_forward};
 pub use potential::{potential_backward, potential_forward};
 pub use scan::{scan_backward, scan_forward};
+pub use selective::{selective_backward, selective_forward};
 
 /// Threads that a kernel may borrow.
 pub trait Threads {

@@ -5,8 +5,8 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use num_traits::{AsPrimitive, Float};
 
-use crate::exponential;
 use crate::simd::Isa;
+use crate::{exponential, logarithm};
 
 /// `f32` or `f64`.
 pub trait Real:
@@ -24,6 +24,10 @@ pub trait Real:
     fn lane_sigmoid(self, isa: Isa) -> Self;
     /// 2 to a power below `MAX_EXPONENT - 1`, likewise. Results near the subnormals may be 0.
     fn lane_exp2(self, isa: Isa) -> Self;
+    /// The same for any power.
+    fn lane_exp2_or_infinity(self, isa: Isa) -> Self;
+    /// `log(1 + exp(self))`, likewise.
+    fn lane_softplus(self, isa: Isa) -> Self;
 }
 
 impl Real for f32 {
@@ -55,6 +59,17 @@ impl Real for f32 {
     fn lane_exp2(self, isa: Isa) -> Self {
         exponential::exp2(self, isa)
     }
+
+    #[inline(always)]
+    fn lane_exp2_or_infinity(self, isa: Isa) -> Self {
+        exponential::exp2_or_infinity(self, isa)
+    }
+
+    #[inline(always)]
+    fn lane_softplus(self, isa: Isa) -> Self {
+        let excess = logarithm::log1p(exponential::exp(-self.abs(), isa), isa);
+        if self > 0.0 { self + excess } else { excess }
+    }
 }
 
 impl Real for f64 {
@@ -85,5 +100,15 @@ impl Real for f64 {
     #[inline(always)]
     fn lane_exp2(self, _: Isa) -> Self {
         self.exp2()
+    }
+
+    #[inline(always)]
+    fn lane_exp2_or_infinity(self, _: Isa) -> Self {
+        self.exp2()
+    }
+
+    #[inline(always)]
+    fn lane_softplus(self, _: Isa) -> Self {
+        self.max(0.0) + (-self.abs()).exp().ln_1p()
     }
 }

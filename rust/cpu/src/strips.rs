@@ -55,6 +55,14 @@ impl Strips {
         Some(Self { outer, inner, line, steps, channels, height, width, reverse, workers })
     }
 
+    /// With as many threads as it is worth if each element is this much work.
+    pub fn weighing(self, weight: usize, threads: usize) -> Self {
+        let (rows, strips) = (self.outer * self.inner, self.channels.div_ceil(self.width));
+        let worth =
+            (rows * self.steps * self.channels).saturating_mul(weight) / ELEMENTS_PER_THREAD;
+        Self { workers: worth.clamp(1, threads.min(rows * strips)), ..self }
+    }
+
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
         self.writers(array, self.steps, self.reverse)

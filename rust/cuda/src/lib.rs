@@ -18,6 +18,7 @@ mod program;
 #[cfg(feature = "samples")]
 mod samples;
 mod scan;
+mod selective;
 mod sum_rows;
 
 pub use arguments::Address;
@@ -32,6 +33,7 @@ pub use program::Program;
 #[cfg(feature = "samples")]
 pub use samples::covering_programs;
 pub use scan::{plan_scan_backward, plan_scan_forward, scratch_rate};
+pub use selective::{chunks as selective_chunks, plan_selective_backward, plan_selective_forward};
 
 const WARP_SIZE: usize = 32;
 

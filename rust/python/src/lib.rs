@@ -17,7 +17,7 @@ use xla_ffi::Handler;
 use handlers::{Cpu, Cuda, Target};
 use targets::{
     ConvBackward, ConvForward, PotentialBackward, PotentialForward, ScanBackward, ScanBackwardV1,
-    ScanForward, ScanForwardV1,
+    ScanForward, ScanForwardV1, SelectiveBackward, SelectiveForward,
 };
 
 fn capsule<H: Handler>(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
@@ -45,6 +45,8 @@ fn list_targets(py: Python<'_>) -> PyResult<Vec<Handlers<'_>>> {
         handlers_of::<ConvBackward>(py)?,
         handlers_of::<PotentialForward>(py)?,
         handlers_of::<PotentialBackward>(py)?,
+        handlers_of::<SelectiveForward>(py)?,
+        handlers_of::<SelectiveBackward>(py)?,
     ])
 }
 

@@ -1,9 +1,11 @@
 //! The limits and the sizes of scratch that Python has to respect. Shapes may be symbolic there, so
 //! it does the arithmetic.
 
+use std::num::NonZero;
+
 use jax_ext_core::potential::{share_values, table_values};
-use jax_ext_core::{conv, potential};
-use jax_ext_cuda::potential_room as room;
+use jax_ext_core::{conv, potential, selective};
+use jax_ext_cuda::{potential_room as room, selective_chunks};
 use pyo3::prelude::*;
 
 /// In values of the state's dtype.
@@ -32,10 +34,34 @@ impl PotentialRoom {
     }
 }
 
+/// How a selective scan is cut.
+#[pyclass(frozen, get_all)]
+pub struct SelectiveCuts {
+    interval: usize,
+    block_channels: usize,
+    least_chunk_steps: usize,
+    most_chunk_lanes: usize,
+}
+
+#[pymethods]
+impl SelectiveCuts {
+    #[new]
+    fn new(state_bytes: NonZero<usize>) -> Self {
+        Self {
+            interval: selective::interval(state_bytes.get()),
+            block_channels: selective::BLOCK_CHANNELS,
+            least_chunk_steps: selective_chunks::LEAST_STEPS,
+            most_chunk_lanes: selective_chunks::MOST_LANES,
+        }
+    }
+}
+
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_COMPONENTS", potential::MAX_COMPONENTS)?;
     module.add("MAX_TAPS", conv::MAX_TAPS)?;
     module.add("MAX_RECOMPUTED_TAPS", conv::MAX_RECOMPUTED_TAPS)?;
     module.add("CONV_SCRATCH_STEPS", conv::SCRATCH_STEPS)?;
+    module.add("MAX_STATES", selective::MAX_STATES)?;
+    module.add_class::<SelectiveCuts>()?;
     module.add_class::<PotentialRoom>()
 }

@@ -1,6 +1,6 @@
 //! The FFI targets of `docs/ffi.md`: their names, their attributes, and what runs them.
 
-use jax_ext_core::{FrameOptions, conv, potential, scan, v1};
+use jax_ext_core::{FrameOptions, conv, potential, scan, selective, v1};
 use jax_ext_cpu::{self as cpu, Threads};
 use jax_ext_cuda::{self as cuda, Device, Launch};
 use xla_ffi::{Attributes, Error};
@@ -84,6 +84,20 @@ target!(
     cpu::potential_backward,
     cuda::plan_potential_backward
 );
+target!(
+    SelectiveForward,
+    "jax_ext_selective_forward_v1",
+    selective::Forward::new,
+    cpu::selective_forward,
+    cuda::plan_selective_forward
+);
+target!(
+    SelectiveBackward,
+    "jax_ext_selective_backward_v1",
+    selective::Backward::new,
+    cpu::selective_backward,
+    cuda::plan_selective_backward
+);
 
 impl<'a> Options<'a> for FrameOptions<'a> {
     fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
@@ -126,5 +140,11 @@ impl<'a> Options<'a> for conv::Options<'a> {
 impl<'a> Options<'a> for potential::Options<'a> {
     fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
         Ok(Self { state_dtype: attributes.text("state_dtype")? })
+    }
+}
+
+impl<'a> Options<'a> for selective::Options<'a> {
+    fn take(attributes: &mut Attributes<'a>) -> Result<Self, Error> {
+        Ok(Self { softplus: attributes.bool("softplus")?, frame: Options::take(attributes)? })
     }
 }

@@ -4,6 +4,7 @@ mod arrays;
 mod conv;
 mod potential;
 mod scan;
+mod selective;
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -20,7 +21,8 @@ const DTYPES: [(DType, DType); 6] =
 /// Programs among which every two options that can meet do meet.
 pub fn covering_programs() -> &'static [Program] {
     static PROGRAMS: LazyLock<Vec<Program>> = LazyLock::new(|| {
-        let launches = [scan::launches(), conv::launches(), potential::launches()];
+        let launches =
+            [scan::launches(), conv::launches(), potential::launches(), selective::launches()];
         launches.into_iter().flatten().map(|launch| launch.program).unique().collect()
     });
     &PROGRAMS

@@ -1,0 +1,86 @@
+"""From a selective scan's checked arguments to its results."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_ext._core import derivative
+from jax_ext._core.checks import Implementation
+from jax_ext._core.dtypes import data_dtype, state_dtype
+from jax_ext._core.spec import Arrays
+from jax_ext._selective.passes import SelectivePass
+from jax_ext._selective.spec import BY_CHANNEL, COUPLINGS, STREAMS
+from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.steps import with_rank
+from jax_ext._sharding.operands import sharded_like
+
+
+@functools.partial(jax.jit, static_argnames=("softplus", "return_carry", "implementation"))
+def run(
+    operands: Arrays,
+    sequences: Sequences,
+    *,
+    softplus: bool,
+    return_carry: bool,
+    implementation: Implementation,
+) -> Array | tuple[Array, Array]:
+    """`sequences` has the carry as the user gave it."""
+    rank, time_axis = len(sequences.shape), sequences.time_axis
+    own_groups = [operands[name].shape[-2] for name in COUPLINGS if operands[name].ndim > rank]
+    groups = own_groups[0] if len(set(own_groups)) == 1 else math.lcm(*own_groups)
+    spec = SelectivePass(
+        states=operands["a"].shape[1],
+        softplus=softplus,
+        time_axis=time_axis,
+        reverse=sequences.reverse,
+        group_axes=(rank - 1,) if groups != 1 else (),
+        data_dtype=data_dtype(*(x for n, x in operands.items() if n in STREAMS + COUPLINGS)),
+        state_dtype=state_dtype(*operands.values(), sequences.initial_carry),
+        results=("output", "final_carry"),
+        implementation=implementation,
+    )
+
+    def op(operands: Arrays, sequences: Sequences) -> Any:
+        arrays = _laid_out(spec, operands, sequences)
+        arrays = {n: _in_groups(n, x, groups, rank) for n, x in arrays.items()}
+        results = derivative.run(spec, arrays)
+        output = results["output"].reshape(sequences.shape)
+        carry = jnp.moveaxis(results["final_carry"], time_axis, -1)
+        return (
+            (carry.reshape(*sequences.carry_shape, spec.states), output) if return_carry else output
+        )
+
+    carry_axes, output_axes = sequences.result_axes(return_carry=True)
+    axes = ([*carry_axes, None], output_axes) if return_carry else output_axes
+    return sharded_like(operands["x"], axes, op, operands, sequences)
+
+
+def _laid_out(spec: SelectivePass, operands: Arrays, sequences: Sequences) -> Arrays:
+    """In the pass's dtypes, and with states along time."""
+    rank = len(sequences.shape)
+    arrays = {name: x.astype(spec.role(name).dtype) for name, x in operands.items()}
+    arrays |= {name: with_rank(arrays[name], rank) for name in BY_CHANNEL if name in arrays}
+    arrays["a"] = jnp.moveaxis(with_rank(arrays["a"], rank), -1, spec.time_axis)
+    if sequences.initial_carry is not None:
+        carry = with_rank(sequences.initial_carry, rank).mT
+        sequences = dataclasses.replace(sequences, initial_carry=carry, carried_steps=spec.states)
+    options = {"initial_carry": sequences.start(spec.state_dtype), "flags": sequences.flags()}
+    return arrays | {name: x for name, x in options.items() if x is not None}
+
+
+def _in_groups(name: str, array: Array, groups: int, rank: int) -> Array:
+    """Several groups become a batch axis, just before the channels."""
+    leading, last = array.shape[: rank - 1], array.shape[-1]
+    if groups == 1:
+        return array.reshape(*leading, last)
+    if name not in (*COUPLINGS, "flags"):
+        return array.reshape(*leading, groups, last // groups)
+    if array.ndim == rank:
+        return array[..., None, :]
+    own = array.shape[-2]
+    return array if own in (1, groups) else jnp.repeat(array, groups // own, -2)

@@ -1,0 +1,96 @@
+"""The selective scan's passes in plain JAX. They too keep states only at intervals."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_ext._core.roles import cotangent, primal
+from jax_ext._core.spec import Arrays
+from jax_ext._selective.spec import COUPLINGS, STREAMS, SelectiveSpec
+from jax_ext._sequence.steps import StepFlag
+from jax_ext._sharding.operands import varying_axes, varying_over
+
+
+def run(spec: SelectiveSpec, operands: Arrays) -> Arrays:
+    return spec.as_results((_backward if spec.backward else _forward)(spec, operands))
+
+
+def step_sizes(spec: SelectiveSpec, operands: Arrays) -> Array:
+    delta = operands["delta"].astype(spec.state_dtype) + operands.get("delta_bias", 0)
+    return jax.nn.softplus(delta) if spec.softplus else delta
+
+
+def _backward(spec: SelectiveSpec, operands: Arrays) -> Arrays:
+    shape = spec.output_shape(operands)
+    given = {primal(name): x for name, x in operands.items() if name != primal(name)}
+    primals = {name: x for name, x in operands.items() if name == primal(name)}
+    forward = dataclasses.replace(spec, backward=False, results=tuple(given))
+    # Under `vmap`, only a cotangent may have been mapped.
+    primals["x"] = jnp.broadcast_to(primals["x"], shape)
+    moving = spec.moving_operands(operands)
+    results, pull_back = jax.vjp(lambda moved: run(forward, primals | moved), moving)
+    (gradients,) = pull_back({n: jnp.broadcast_to(given[n], x.shape) for n, x in results.items()})
+    return {cotangent(name): gradient for name, gradient in gradients.items()}
+
+
+def _forward(spec: SelectiveSpec, operands: Arrays) -> Arrays:
+    axis, shape = spec.time_axis, spec.output_shape(operands)
+    steps, interval = shape[axis], spec.cuts.interval
+    if not jax.export.is_symbolic_dim(steps):
+        interval = min(max(steps, 1), interval)
+    slices = (steps + interval - 1) // interval
+    per_step = {n: x for n, x in operands.items() if n in (*STREAMS, *COUPLINGS, "flags")}
+    if "flags" not in per_step and slices * interval != steps:
+        one_row = [steps if other == axis else 1 for other in range(len(shape))]
+        per_step["flags"] = jnp.full(one_row, StepFlag.CONTINUE, jnp.uint8)
+
+    def in_slices(array: Array) -> Array:
+        """What fills the last is padding."""
+        array = jnp.moveaxis(jnp.flip(array, axis) if spec.reverse else array, axis, 0)
+        filling = [(0, slices * interval - steps, 0), *[(0, 0, 0)] * (array.ndim - 1)]
+        array = lax.pad(array, jnp.zeros((), array.dtype), filling)
+        return jnp.expand_dims(array.reshape(slices, interval, *array.shape[1:]), 2 + axis)
+
+    def joined(array: Array) -> Array:
+        """From slices' values, each with several along the time axis."""
+        array = jnp.moveaxis(array, 0, axis)
+        count = array.shape[axis] * array.shape[axis + 1]
+        return array.reshape(*shape[:axis], count, *shape[axis + 1 :])
+
+    def advance(state: Array, own: Arrays) -> tuple[Array, Array]:
+        return _step(spec, state, operands | own)
+
+    @jax.checkpoint
+    def take_slice(state: Array, own: Arrays) -> tuple[Array, tuple[Array, Array]]:
+        end, outputs = lax.scan(advance, state, own)
+        return end, (state, jnp.moveaxis(outputs, 0, axis))
+
+    start = operands.get("initial_carry", jnp.zeros((), spec.state_dtype))
+    start = jnp.broadcast_to(start, spec.result_shape("final_carry", shape))
+    start = varying_over(varying_axes(operands), start)
+    final, (starts, outputs) = lax.scan(take_slice, start, jax.tree.map(in_slices, per_step))
+    output = lax.slice_in_dim(joined(outputs), 0, steps, axis=axis)
+    results = {"output": jnp.flip(output, axis) if spec.reverse else output, "final_carry": final}
+    return results | ({"saved": joined(starts[1:])} if "saved" in spec.results else {})
+
+
+def _step(spec: SelectiveSpec, state: Array, operands: Arrays) -> tuple[Array, Array]:
+    """The step's own operands have size 1 along time, where the states lie."""
+    seen, axis = state, spec.time_axis
+    if (flag := operands.get("flags")) is not None:
+        is_padding = StepFlag.PADDING.marks(flag)
+        # Whatever padding holds, and whatever state passes through it, must reach no gradient.
+        seen = jnp.where(is_padding | StepFlag.FROM_NOTHING.marks(flag), 0, state)
+        operands = {name: jnp.where(is_padding, 0, x) for name, x in operands.items()}
+    x, delta = operands["x"].astype(spec.state_dtype), step_sizes(spec, operands)
+    b, c = (jnp.swapaxes(operands[name], axis, -1) for name in COUPLINGS)
+    after = jnp.exp(delta * operands["a"]) * seen + delta * x * b
+    output = (c * after).sum(axis, keepdims=True)
+    if "d" in operands:
+        output += operands["d"] * x
+    if "z" in operands:
+        output *= jax.nn.silu(operands["z"].astype(spec.state_dtype))
+    after = after if flag is None else jnp.where(is_padding, state, after)
+    return after, output.squeeze(axis).astype(spec.data_dtype)

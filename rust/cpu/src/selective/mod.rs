@@ -1,0 +1,37 @@
+//! Mamba's selective scan.
+//!
+//! A strip is one block of a row's channels, which fills the lanes. It goes a slice of steps at a time,
+//! and through each slice one state at a time. So a state stays in registers, and the rest in the L1 cache.
+
+mod backward;
+mod forward;
+mod lanes;
+mod shares;
+mod slice;
+
+use jax_ext_core::DType;
+use jax_ext_core::selective::{BLOCK_CHANNELS, Backward, Forward, Selective};
+
+use crate::Threads;
+use crate::strips::Strips;
+
+/// Runs a selective scan.
+pub fn selective_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    match call.scan.frame.state_dtype {
+        DType::F64 => forward::run::<f64>(call, threads),
+        _ => forward::run::<f32>(call, threads),
+    }
+}
+
+/// Runs a selective scan's backward pass.
+pub fn selective_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+    match call.scan.frame.state_dtype {
+        DType::F64 => backward::run::<f64>(call, threads),
+        _ => backward::run::<f32>(call, threads),
+    }
+}
+
+fn strips_of(scan: &Selective<&[u8]>, threads: &dyn Threads) -> Option<Strips> {
+    let strips = Strips::new(&scan.frame, BLOCK_CHANNELS, false, threads.count())?;
+    Some(strips.weighing(scan.states(), threads.count()))
+}
