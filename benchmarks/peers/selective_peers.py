@@ -1,6 +1,7 @@
 """The peers of the selective scan. Each yields its settings, of which the best counts."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from cases.selective_cases import TARGETS, USUAL
 from harness import timing
 from harness.case import Case
 from harness.contender import Contender, Peers, from_torch, gpu_module, of_jax, of_torch, to_torch
+
+CHUNK = 64
 
 
 def _with_every_state(states: Callable[[Array, Array], Array], *operands: Array) -> Array:
@@ -40,9 +43,25 @@ def associative_scan(_: Case) -> Iterator[Contender]:
     yield of_jax(functools.partial(_with_every_state, states))
 
 
-def lax_scan(case: Case) -> Iterator[Contender]:
-    """Our own plain JAX, which recomputes each slice of steps."""
-    yield of_jax(case.function("xla"), clock=timing.wall_time)
+def _in_chunks(*operands: Array) -> Array:
+    x, delta, a, b, c, d, z, bias = (each.astype("float32") for each in operands)
+    (rows, steps, channels), size = x.shape, math.gcd(x.shape[1], CHUNK)
+
+    def step(h: Array, own: tuple[Array, ...]) -> tuple[Array, Array]:
+        x, delta, b, c = own
+        h = jnp.exp(delta[..., None] * a[None]) * h + (delta * x)[..., None] * b[:, None]
+        return h, (h * c[:, None]).sum(-1)
+
+    inputs = x, jax.nn.softplus(delta + bias[None, None]), b, c
+    chunks = tuple(each.swapaxes(0, 1).reshape(steps // size, size, rows, -1) for each in inputs)
+    chunk = jax.checkpoint(functools.partial(lax.scan, step))
+    y = lax.scan(chunk, jnp.zeros((rows, *a.shape)), chunks)[1].reshape(steps, rows, channels)
+    return ((y.swapaxes(0, 1) + d[None, None] * x) * jax.nn.silu(z)).astype(operands[0].dtype)
+
+
+def lax_scan(_: Case) -> Iterator[Contender]:
+    """It recomputes each chunk of steps."""
+    yield of_jax(_in_chunks, clock=timing.wall_time)
 
 
 def mamba_ssm(_: Case) -> Iterator[Contender]:

@@ -66,6 +66,7 @@ def scan(
     spec = CellPass.forward_of(
         cell,
         sequences.shape[time_axis],
+        sequences.shape[time_axis + 1 :],
         rows=None if flags is None else _ROWS,
         has_inits=False,
         time_axis=time_axis,

@@ -47,6 +47,7 @@ def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) 
     return CellPass.forward_of(
         cell,
         call.length,
+        domain.shape[domain.time_axis :],
         rows=flags,
         has_inits=has_inits,
         time_axis=domain.time_axis,

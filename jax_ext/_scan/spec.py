@@ -43,10 +43,12 @@ class CellSpec(SequencePass):
     """Whether the domain is a single channel, and stands for each."""
 
     @classmethod
-    def forward_of(cls, cell: Cell, steps: int, **fields: Any) -> Self:
+    def forward_of(cls, cell: Cell, steps: int, step_shape: Shape, **fields: Any) -> Self:
+        """`step_shape` has the output's axes after time."""
         has_flags, has_inits = fields["rows"] is not None, fields["has_inits"]
         analysis = cell.forward.analysis(backward=False, has_flags=has_flags, has_inits=has_inits)
-        interval = analysis.interval(None if jax.export.is_symbolic_dim(steps) else steps)
+        sizes = steps, math.prod(step_shape)
+        interval = analysis.interval(*(None if jax.export.is_symbolic_dim(n) else n for n in sizes))
         dtype = np.dtype(analysis.state_dtype)
         results = names_of(cell.outputs, "output") + names_of(cell.states, "final_carry")
         own: dict[str, Any] = {"interval": interval, "state_dtype": dtype, "results": results}

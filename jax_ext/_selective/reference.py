@@ -86,7 +86,7 @@ def _step(spec: SelectiveSpec, state: Array, operands: Arrays) -> tuple[Array, A
         operands = {name: jnp.where(is_padding, 0, x) for name, x in operands.items()}
     x, delta = operands["x"].astype(spec.state_dtype), step_sizes(spec, operands)
     b, c = (jnp.swapaxes(operands[name], axis, -1) for name in COUPLINGS)
-    after = jnp.exp(delta * operands["a"]) * seen + delta * x * b
+    after = _decay(delta * operands["a"]) * seen + delta * x * b
     output = (c * after).sum(axis, keepdims=True)
     if "d" in operands:
         output += operands["d"] * x
@@ -94,3 +94,9 @@ def _step(spec: SelectiveSpec, state: Array, operands: Arrays) -> tuple[Array, A
         output *= jax.nn.silu(operands["z"].astype(spec.state_dtype))
     after = after if flag is None else jnp.where(is_padding, state, after)
     return after, output.squeeze(axis).astype(spec.data_dtype)
+
+
+def _decay(exponent: Array) -> Array:
+    """A GPU's `exp` errs to one side, and near 1 that would add up over a state's whole memory."""
+    is_small = abs(exponent) < 0.25
+    return jnp.where(is_small, 1 + jnp.expm1(jnp.where(is_small, exponent, 0)), jnp.exp(exponent))

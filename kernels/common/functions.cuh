@@ -43,9 +43,15 @@ __device__ inline double exponential(double z) { return exp(z); }
 
 __device__ inline double exponential_minus_one(double z) { return expm1(z); }
 
+constexpr float kSmallExponent = 0.25f;
+
+__device__ inline float small_exponential_minus_one(float z) {
+  return z * fmaf(z, fmaf(z, fmaf(z, fmaf(z, fmaf(z, 1 / 720.f, 1 / 120.f), 1 / 24.f), 1 / 6.f), 1 / 2.f), 1);
+}
+
 __device__ inline float exponential_minus_one(float z) {
-  const float series = z * fmaf(z, fmaf(z, fmaf(z, fmaf(z, fmaf(z, 1 / 720.f, 1 / 120.f), 1 / 24.f), 1 / 6.f), 1 / 2.f), 1);
-  return fabs(z) < 0.25f ? series : exponential(z) - 1;
+  const float series = small_exponential_minus_one(z);
+  return fabs(z) < kSmallExponent ? series : exponential(z) - 1;
 }
 
 template <class Real> __device__ Real sigmoid(Real z) { return reciprocal(1 + exponential(-z)); }

@@ -41,5 +41,5 @@ struct Place {
 };
 
 template <class T> __device__ T* shifted(T* pointer, i64 bytes) {
-  return reinterpret_cast<T*>(reinterpret_cast<char*>(pointer) + bytes);
+  return (T*)((char*)pointer + bytes);
 }

@@ -9,13 +9,16 @@ __shared__ StateSums readings, d_drives, d_decays;   // the last is Δ's gradien
 struct Backward : Sweep {
   using Shared = Couplings<kBandStates>;
 
-  Band adjoints[kRounds], d_a[kRounds] = {};
-  Band next_start;  // loaded a walk ahead
+  Band adjoints[kRounds], d_a[kRounds] = {};  // twisted, as the rates are
+  Band next_start;                            // loaded a walk ahead
   State d_skip = 0, d_bias = 0;
   Run xs, delta_slopes, d_gates;  // the last is z's gradient, over the output before its gate
 
   __device__ explicit Backward(const Tile& tile) : Sweep(tile), next_start(start_of(tile.end_slice() - 1, 0)) {
-    each_round([&](int round) { adjoints[round] = chunk_start(tile, arguments.d_final_carry, round); });
+    each_round([&](int round) {
+      rates[round] = twisted(rates[round]);
+      adjoints[round] = twisted(chunk_start(tile, arguments.d_final_carry, round));
+    });
   }
 
   __device__ void prepare(const Inputs& inputs) {
@@ -75,9 +78,9 @@ struct Backward : Sweep {
   }
 
   // Gives the states before each step, and what follows from those after it.
-  __device__ void recompute(i64 slice, int round, const Flags& flags, Band (&before)[kSteps]) const {
-    const Band rate = rates[round];
-    Band state = next_start;
+  __device__ void recompute(i64 slice, int round, const Flags& flags, Band (&before)[kSteps]) {
+    Decays decays(rates[round]);
+    Band state = twisted(next_start);
     LaneSums d_c;
     each<kWarps>([&](int run) {
       const Run delta = deltas[run], drive = drives[run], d_reading = d_readings[run];
@@ -87,12 +90,13 @@ struct Backward : Sweep {
         if (flags.restarts(step)) state = {};
         before[step] = state;
         if (!flags.is_valid(step)) return;
-        advance(state, rate, delta[k], drive[k], Shared::b(step));
+        decays.advance(state, delta[k], drive[k], Shared::b(step));
         reading[k] = dot(Shared::c(step), state);
         d_c.put(step, state, d_reading[k]);
       });
       if (GATED) readings.add(round, run, reading);
     });
+    decays.mend(adjoints[round], flags);  // They are about to meet the same decays.
     d_c.write(tile, arguments.d_c, slice, round);
   }
 
@@ -142,11 +146,11 @@ __device__ inline void write_share(const Backward& pass, const Shares& shares, S
 
 extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
     selective_backward(const __grid_constant__ Arguments arguments) {
-  Backward pass(Tile(arguments, 0, 0, lane() % kBandStates));
+  Backward pass(Tile(arguments, 0, 0));
   sweep(pass);
   each_round([&](int round) {
-    pass.tile.store_band(pass.own(arguments.d_a), round, pass.d_a[round]);
-    if (pass.tile.chunk == 0) pass.tile.store_band(arguments.d_initial_carry, round, pass.adjoints[round]);
+    pass.tile.store_band(pass.own(arguments.d_a), round, twisted(pass.d_a[round]));
+    if (pass.tile.chunk == 0) pass.tile.store_band(arguments.d_initial_carry, round, twisted(pass.adjoints[round]));
   });
   write_share(pass, arguments.d_d, pass.d_skip);
   write_share(pass, arguments.d_delta_bias, pass.d_bias);

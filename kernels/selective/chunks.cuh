@@ -26,7 +26,7 @@ struct ChunkMap {
 
 // What the pass carries into this block's chunk, from the row's `start`.
 __device__ inline Band chunk_start(const Tile& tile, const Operand& start, int round) {
-  Band band = tile.twisted(tile.load_band(start, round));
+  Band band = tile.load_band(start, round);
   const int last = tile.arguments.chunks - 1, before = BACKWARD ? last - tile.chunk : tile.chunk;
 #pragma unroll 4
   for (int turn = 0; turn < before && tile.exists; ++turn) {
@@ -34,5 +34,5 @@ __device__ inline Band chunk_start(const Tile& tile, const Operand& start, int r
       band[j] = ChunkMap::of(tile, BACKWARD ? last - turn : turn, first_state(round) + j)->apply(band[j]);
     });
   }
-  return tile.twisted(band);
+  return band;
 }

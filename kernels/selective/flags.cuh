@@ -25,9 +25,12 @@ class Flags {
   __device__ bool restarts(int step) const { return restarts_ >> step & 1; }
   __device__ bool any_restarts() const { return restarts_ != 0; }
 
-  // Runs `body(flags)`. In a whole slice with no boundary they are constants, so its checks vanish.
+  // Whether it is whole, and has no boundary.
+  __device__ bool is_plain() const { return valid_ == kAllLanes && restarts_ == 0; }
+
+  // Runs `body(flags)`. In a plain slice they are constants, so its checks vanish.
   template <class Body> __device__ __forceinline__ void on_path(Body body) const {
-    if (valid_ == kAllLanes && restarts_ == 0) body(Flags(kAllLanes, 0));
+    if (is_plain()) body(Flags(kAllLanes, 0));
     else body(*this);
   }
 

@@ -28,7 +28,7 @@ struct Forward : Sweep {
   }
 
   __device__ void walk(i64 slice, int round, const Flags& flags) {
-    const Band rate = rates[round];
+    Decays decays(rates[round]);
     Band state = states[round];
     if (slice > 0) tile.store_band(arguments.saved, round, state, slice - 1);
     each<kWarps>([&](int run) {
@@ -38,11 +38,12 @@ struct Forward : Sweep {
         const int step = run * kRunSteps + k;
         if (!flags.is_valid(step)) return;
         if (flags.restarts(step)) state = {};
-        advance(state, rate, delta[k], drive[k], Shared::b(step));
+        decays.advance(state, delta[k], drive[k], Shared::b(step));
         reading[k] = dot(Shared::c(step), state);
       });
       readings.add(round, run, reading);
     });
+    decays.mend(state, flags);
     states[round] = state;
   }
 
@@ -55,7 +56,7 @@ struct Forward : Sweep {
 
 extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
     selective_forward(const __grid_constant__ Arguments arguments) {
-  Forward pass(Tile(arguments, 0, 0, 0));
+  Forward pass(Tile(arguments, 0, 0));
   sweep(pass);
   if (pass.tile.chunk + 1 < arguments.chunks) return;
   each_round([&](int round) { pass.tile.store_band(arguments.final_carry, round, pass.states[round]); });

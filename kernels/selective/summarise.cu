@@ -23,26 +23,25 @@ struct Summary : Sweep {
   }
 
   __device__ void walk(i64, int round, const Flags& flags) {
-    const Band rate = rates[round];
+    Decays decays(rates[round]);
     Band offset = offsets[round];
-    State own_span = 0;
     each<kWarps>([&](int turn) {
       const int run = BACKWARD ? kWarps - 1 - turn : turn;
       const Run delta = deltas[run], drive = drives[run];
       each<kRunSteps>([&](int in_turn) {
         const int k = BACKWARD ? kRunSteps - 1 - in_turn : in_turn, step = run * kRunSteps + k;
         if (!flags.is_valid(step)) return;
-        own_span += delta[k];
         if (BACKWARD) {
-          const Band c = Shared::c(step);
-          each<kBandStates>([&](int j) { offset[j] = fma(drive[k], c[j], offset[j]) * power_of_two(delta[k] * rate[j]); });
+          const Band c = Shared::c(step), decay = decays.next(delta[k]);
+          each<kBandStates>([&](int j) { offset[j] = fma(drive[k], c[j], offset[j]) * decay[j]; });
         }
         if (flags.restarts(step)) offset = {};
-        if (!BACKWARD) advance(offset, rate, delta[k], drive[k], Shared::b(step));
+        if (!BACKWARD) decays.advance(offset, delta[k], drive[k], Shared::b(step));
       });
     });
+    decays.mend(offset, flags);
     offsets[round] = offset;
-    if (round == 0) span += own_span;
+    if (round == 0) span += decays.span();
   }
 
   __device__ void finish(i64, const Flags& flags) { is_cut |= flags.any_restarts(); }
@@ -50,7 +49,7 @@ struct Summary : Sweep {
 
 extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
     selective_summarise(const __grid_constant__ Arguments arguments) {
-  Summary pass(Tile(arguments, 1, BACKWARD, 0));
+  Summary pass(Tile(arguments, 1, BACKWARD));
   sweep(pass);
   const Tile& tile = pass.tile;
   each_round([&](int round) {

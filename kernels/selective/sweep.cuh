@@ -7,10 +7,8 @@
 
 #include "selective/chunks.cuh"
 #include "selective/couplings.cuh"
-#include "selective/flags.cuh"
+#include "selective/decays.cuh"
 #include "selective/sheets.cuh"
-
-constexpr State kLog2E = 1.4426950408889634, kLn2 = 0.6931471805599453;
 
 // Where this warp's run starts.
 __device__ inline int own_step() { return warp() * kRunSteps; }
@@ -40,10 +38,6 @@ struct Sweep {
   __device__ State delta_of(State given) const { return SOFTPLUS ? softplus(given + bias) : given + bias; }
   __device__ static State gated(State value, State z) { return GATED ? value * (z * sigmoid(z)) : value; }
 
-  __device__ static void advance(Band& states, const Band& rates, State delta, State drive, const Band& b) {
-    each<kBandStates>([&](int j) { states[j] = fma(power_of_two(delta * rates[j]), states[j], drive * b[j]); });
-  }
-
   // Writes this warp's run. Padding gets 0.
   __device__ void write(const Operand& result, i64 slice, const Flags& flags, Run values) const {
     const i64 first = slice * kSteps + own_step();
@@ -56,7 +50,7 @@ struct Sweep {
 template <class Shared> struct Fetched {
   Inputs inputs;
   unsigned flag;
-  Band couplings;
+  typename Shared::Part couplings;
 
   __device__ Fetched(const Tile& tile, i64 slice) : flag(Flags::load(tile, slice)), couplings(Shared::load(tile, slice, 0)) {
     const i64 first = slice * kSteps + own_step();
@@ -79,7 +73,7 @@ template <class Pass> __device__ __forceinline__ void sweep(Pass& pass) {
 #pragma unroll 1
   for (i64 left = tile.end_slice() - tile.first_slice(); left > 0; --left, slice += kOnward) {
     const Flags flags(next.flag);
-    Band couplings = next.couplings;
+    auto couplings = next.couplings;
     pass.prepare(next.inputs);
     __syncthreads();
     next = Fetched<Shared>(tile, slice + kOnward);

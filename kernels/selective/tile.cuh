@@ -45,6 +45,10 @@ __device__ inline int states_in(int round) {
   return kStates % (kWarps * kBandStates) == 0 ? kBandStates : kStates - first_state(round);
 }
 
+// In a twisted band, slot `j` holds state `j ^ lane_twist()`: see lane_sums.cuh. Neighbouring lanes have
+// the same twist, since shared memory serves a wide load in half the time if they read the same word.
+__device__ inline int lane_twist() { return lane() / (kWarpSize / kBandStates); }
+
 // Runs `body(round)` for each of this warp's bands.
 template <class Body> __device__ __forceinline__ void each_round(Body body) {
 #pragma unroll 1
@@ -58,11 +62,9 @@ struct Tile : Place {
   i64 row, steps;
   int block, chunk;  // its place across the channels, and along time
   bool exists;       // spare lanes compute on zeros, and write nothing
-  int twist;         // a band's slot `j` holds its state `j ^ twist`: see lane_sums.cuh
 
   // The launch leaves out some of each row's chunks: this many in all, of which `skipped` come first.
-  __device__ Tile(const Arguments& arguments, int left_out, int skipped, int twist)
-      : arguments(arguments), steps(arguments.steps), twist(twist) {
+  __device__ Tile(const Arguments& arguments, int left_out, int skipped) : arguments(arguments), steps(arguments.steps) {
     const unsigned blocks = arguments.channel_blocks, chunks = arguments.chunks - left_out;
     block = blockIdx.x % blocks;
     chunk = blockIdx.x / blocks % chunks + skipped;
@@ -102,20 +104,11 @@ struct Tile : Place {
     const auto loaded = load<State, kBandStates>(operand, set * kStates + first_state(round), states_in(round));
     Band band;
     each<kBandStates>([&](int j) { band[j] = loaded[j]; });
-    return twisted(band);
+    return band;
   }
 
   __device__ void store_band(const Operand& operand, int round, const Band& band, i64 set = 0) const {
-    store<State>(operand, set * kStates + first_state(round), states_in(round), twisted(band));
-  }
-
-  // From the states' order to this lane's, or back.
-  __device__ Band twisted(Band band) const {
-    each<2>([&](int bit) {
-      const Band before = band;
-      each<kBandStates>([&](int j) { band[j] = twist >> bit & 1 ? before[j ^ 1 << bit] : before[j]; });
-    });
-    return band;
+    store<State>(operand, set * kStates + first_state(round), states_in(round), band);
   }
 
  private:

@@ -249,7 +249,8 @@ TWO_OPS = """
 
 
 def run_with_two_ops(code, cache):
-    return run(textwrap.dedent(TWO_OPS) + textwrap.dedent(code), JAX_EXT_CACHE_DIR=str(cache))
+    settings = {"JAX_EXT_CACHE_DIR": str(cache), "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return run(textwrap.dedent(TWO_OPS) + textwrap.dedent(code), **settings)
 
 
 @pytest.mark.gpu

@@ -95,6 +95,12 @@ def test_errors_do_not_add_up_over_steady_inputs(texture, implementation):
     check(arrays, implementation)
 
 
+@pytest.mark.parametrize("rows", [2, 300], ids=["cut in chunks", "whole"])
+def test_errors_do_not_add_up_over_a_long_memory(rows, implementation):
+    arrays = draw((rows,), 3000, 2, 2)
+    check(arrays | {"a": -np.float32([[1e-3, 3e-2], [1e-2, 1e-1]])}, implementation)
+
+
 @pytest.mark.parametrize("start", [0, 1e-30])
 def test_states_may_grow_by_more_than_a_float_holds(start, implementation):
     """Each half of the row multiplies them by 1e43, and the second undoes the first."""

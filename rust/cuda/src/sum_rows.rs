@@ -10,6 +10,8 @@ use crate::{Address, Error, Launch, Program, WARP_SIZE};
 const MAX_SUMS: usize = 4;
 const MAX_THREADS: usize = 1024;
 const ROWS_PER_THREAD: usize = 4;
+/// With a thread for each of so many channels, the GPU is full, and none need share its rows.
+const FILLING_CHANNELS: usize = 1 << 16;
 
 /// One gradient: `[groups, rows, channels]` shares, and the `[groups, channels]` sums.
 pub struct Sum {
@@ -26,8 +28,10 @@ pub fn sum_rows(
 ) -> impl Iterator<Item = Result<Launch, Error>> {
     sums.chunks(MAX_SUMS).map(move |sums| {
         let channels = sums.iter().map(|sum| sum.channels).max().unwrap_or(1);
-        let across = channels.min(WARP_SIZE).next_power_of_two();
-        let down = rows.div_ceil(ROWS_PER_THREAD).next_power_of_two().min(MAX_THREADS / across);
+        let is_wide = channels >= FILLING_CHANNELS;
+        let across = channels.min(WARP_SIZE * if is_wide { 8 } else { 1 }).next_power_of_two();
+        let sharing = if is_wide { 1 } else { rows.div_ceil(ROWS_PER_THREAD) };
+        let down = sharing.next_power_of_two().min(MAX_THREADS / across);
         let blocks_per_group = channels.div_ceil(across);
         let record = |sum: Option<&Sum>| {
             Record::new("Sum")

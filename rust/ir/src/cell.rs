@@ -16,6 +16,8 @@ const INTERVAL_REGISTERS: usize = 64;
 /// gain more than registers for kept values do.
 const LONG_ROW: usize = 8192;
 const LONG_INTERVAL_REGISTERS: usize = 80;
+/// Below this, a warp's lanes hold consecutive intervals, and long ones spread over many cache lines.
+const NARROW_STRIDE: usize = 8;
 /// Kernels unroll an interval, and compile slowly beyond this many instructions of the step.
 const UNROLLED_COST: usize = 1536;
 
@@ -126,22 +128,27 @@ impl Cell {
         1 << (UNROLLED_COST / self.cost().max(1)).max(1).ilog2()
     }
 
-    /// For a forward cell: every how many steps its states should be saved, in a row of `length`.
-    pub fn interval(&self, length: Option<usize>) -> usize {
+    /// For a forward cell: every how many steps its states should be saved.
+    ///
+    /// A row has `length` steps, and each lies `stride` elements from the next, where those are known.
+    pub fn interval(&self, length: Option<usize>, stride: Option<usize>) -> usize {
         let Program { graph, states, inputs, outputs, .. } = &self.program;
         let inputs = &inputs[..inputs.len() - usize::from(self.variation.has_flags)];
         let cotangents = outputs.iter().map(|&output| graph.ty(output)).filter(|ty| ty.is_float());
         let held = states.iter().chain(inputs).copied().chain(cotangents);
-        let held: usize = held.map(|ty| ty.bytes() / 4).sum();
-        let steps = if length >= Some(LONG_ROW) {
-            LONG_INTERVAL_REGISTERS / held
+        let registers = |ty: Type| ty.bytes() / 4;
+        let is_narrow = stride.is_some_and(|stride| stride < NARROW_STRIDE);
+        let steps = if length >= Some(LONG_ROW) && !is_narrow {
+            let numbers = held.filter(|&ty| ty != Type::Bool);
+            LONG_INTERVAL_REGISTERS / numbers.map(registers).sum::<usize>().max(1)
         } else {
-            INTERVAL_REGISTERS / (held + usize::from(!self.kept.values.is_empty()))
+            let for_kept = usize::from(!self.kept.values.is_empty());
+            INTERVAL_REGISTERS / (held.map(registers).sum::<usize>() + for_kept)
         };
         // The backward step recomputes this one, and then takes about twice as much again.
-        let interval = 1 << steps.min(self.longest_slice() / 2).clamp(2, 16).ilog2();
+        let steps = steps.min(self.longest_slice() / 2).clamp(2, if is_narrow { 8 } else { 16 });
         // The backward kernel computes whole intervals, so a short row gets a short one.
-        length.map_or(interval, |length| interval.min(length.next_power_of_two()))
+        length.map_or(usize::MAX, usize::next_power_of_two).min(1 << steps.ilog2())
     }
 
     /// How many values of the [`Self::real`] type a run of composed steps takes at most.

@@ -144,7 +144,8 @@ fn a_mangled_program_is_refused_or_compiles_whole() {
         for direction in [Direction::Forward, Direction::Backward] {
             if let Ok(cell) = Cell::compile(&text, Variation { direction, ..variation }) {
                 assert!(
-                    cell.cuda().contains("next_states") && cell.interval(None).is_power_of_two()
+                    cell.cuda().contains("next_states")
+                        && cell.interval(None, None).is_power_of_two()
                 );
                 accepted += 1;
             }

@@ -26,9 +26,9 @@ impl Analysis {
         DType::holding(self.0.real()).name()
     }
 
-    /// Every how many steps a forward pass should save its states. A symbolic `length` is `None`.
-    fn interval(&self, length: Option<usize>) -> usize {
-        self.0.interval(length)
+    /// Every how many steps a forward pass should save its states. A symbolic size is `None`.
+    fn interval(&self, length: Option<usize>, stride: Option<usize>) -> usize {
+        self.0.interval(length, stride)
     }
 
     /// See [`jax_ext_cuda::scratch_rate`].

@@ -35,7 +35,7 @@ fn program(text: &str, shape: [usize; 3], float: DType, has_flags: bool) -> Opti
     let cell =
         Cell::compile(text, Variation { direction, has_flags: false, has_inits: false }).ok()?;
     let (program, [rows, steps, channels]) = (&cell.program, shape);
-    let interval = cell.interval(None).min(cell.longest_slice());
+    let interval = cell.interval(None, None).min(cell.longest_slice());
     let with = |arrays: Arrays, prefix, types: &[Type], float, shape: [usize; 3]| {
         types.iter().enumerate().fold(arrays, |arrays, (index, &ty)| {
             let dtype = if ty == Type::F32 { float } else { DType::holding(ty) };

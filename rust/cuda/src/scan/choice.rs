@@ -81,6 +81,12 @@ fn power_of_two_within(limit: usize) -> usize {
     1 << limit.max(1).ilog2()
 }
 
+/// Whether a slice has too few bytes in flight to keep memory busy by itself.
+fn has_few_loads(work: &Workload, width: usize, steps: usize) -> bool {
+    let recomputed = usize::from(work.recomputes) * work.carry_size * work.state_bytes;
+    steps * width * work.channel_bytes().saturating_sub(recomputed) <= 4 * HALF_SLICE
+}
+
 /// For columns that fill the GPU by themselves, or rows too short to share.
 fn solo(work: &Workload, processors: usize) -> Tiling {
     let is_backward = work.pass == Pass::Backward;
@@ -100,7 +106,7 @@ fn solo(work: &Workload, processors: usize) -> Tiling {
     // Short slices have few bytes in flight, so more warps must make up for them.
     let is_short = slice <= HALF_SLICE / 2 && work.state_bytes == 4;
     let resident_warps = if is_short { 2 * RESIDENT_WARPS } else { warps };
-    let warms = is_roomy && slice - steps * width * work.carry_size <= HALF_SLICE;
+    let warms = is_roomy && has_few_loads(work, width, steps);
     // Beside a short row, its shares are much to write and read back. A lone stack needs no sum.
     let fills_warps = work.sequences / work.summed_rows >= width * WARP_SIZE;
     let stacks = work.summed_rows > 1
@@ -158,7 +164,7 @@ fn parallel(work: &Workload, width: usize, processors: usize, room: usize) -> Ti
     // Warming hides latency. Where memory is already busy, or rows straddle sectors, it only costs.
     let is_aligned = (work.channels * work.data_bytes).is_multiple_of(SECTOR_BYTES);
     let has_time = if is_backward {
-        work.data_bytes == 2 || work.carry_size > 1
+        (work.data_bytes == 2 || work.carry_size > 1) && has_few_loads(work, width, steps)
     } else {
         is_alone || steps * work.step_registers(width) < HALF_SLICE
     };
