@@ -18,16 +18,15 @@ from jax import Array
 from mamba_model import Carry, FolderError, MambaModel, load
 
 
-@functools.partial(jax.jit, static_argnums=4, donate_argnums=1)
+@functools.partial(jax.jit, donate_argnums=1)
 def next_token(
     model: MambaModel, carry: Carry, tokens: Array, key: Array, temperature: float
 ) -> tuple[Carry, Array]:
     """`tokens` is `[T]`, and the new one `[1]`."""
     carry, features = model(carry, tokens)
     logits = model.logits(features[-1:])
-    if temperature == 0:
-        return carry, logits.argmax(-1)
-    return carry, jax.random.categorical(key, logits / temperature)
+    # The largest of these is a draw from softmax(logits / temperature).
+    return carry, jnp.argmax(logits + temperature * jax.random.gumbel(key, logits.shape), -1)
 
 
 def generate(
@@ -51,8 +50,13 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
-    if not (arguments.tokens >= 0 and arguments.temperature >= 0):
-        parser.error("--tokens and --temperature must be at least 0")
+    for name in ("tokens", "temperature", "seed"):
+        if not 0 <= getattr(arguments, name) < 2**31:
+            parser.error(f"--{name} must be at least 0 and below 2**31")
+    try:
+        arguments.prompt.encode()
+    except UnicodeEncodeError:
+        parser.error(f"the prompt must be text in {sys.getfilesystemencoding()}")
     try:
         model, tokenizer = load(arguments.folder)
     except FolderError as error:

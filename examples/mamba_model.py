@@ -22,7 +22,6 @@ Weights = dict[str, Array]
 MIXER_OPTIONS = {
     "state_size": "state_size",
     "conv_kernel": "conv_width",
-    "expand": "expand",
     "time_step_rank": "dt_rank",
     "use_bias": "use_bias",
     "use_conv_bias": "use_conv_bias",
@@ -38,6 +37,9 @@ class MambaModel(nnx.Module):
 
     def __init__(self, config: dict[str, Any], weights: Weights) -> None:
         symbols, features = config["vocab_size"], config["hidden_size"]
+        inner = config.get("intermediate_size", config.get("expand", 2) * features)
+        if inner % features:
+            raise ValueError(f"intermediate_size must be a multiple of {features}, got {inner}")
         unused = set(weights)
 
         def taken(name: str, *shape: int) -> Array:
@@ -55,6 +57,7 @@ class MambaModel(nnx.Module):
         def mixer(prefix: str) -> Mamba:
             given = {own: config.get(key, "auto") for key, own in MIXER_OPTIONS.items()}
             options = {name: value for name, value in given.items() if value != "auto"}
+            options["expand"] = inner // features
             layer = nnx.eval_shape(
                 lambda: Mamba(features, **options, precision="highest", rngs=nnx.Rngs(0))
             )
@@ -94,12 +97,14 @@ class MambaModel(nnx.Module):
 def load(folder: Path) -> tuple[MambaModel, Tokenizer]:
     config = _read(folder / "config.json", _json_object)
     kind = config.get("model_type"), config.get("hidden_act", "silu")
-    if kind != ("mamba", "silu"):
+    if kind not in (("mamba", "silu"), ("mamba", "swish")):
         raise FolderError(
             f"model_type and hidden_act must be mamba and silu in config.json, got {kind}. "
             "The authors' checkpoints come in this format under names that end in -hf"
         )
-    tokenizer = _read(folder / "tokenizer.json", lambda path: Tokenizer.from_file(str(path)))
+    if (generation := folder / "generation_config.json").is_file():
+        config["eos_token_id"] = _read(generation, _json_object).get("eos_token_id")
+    tokenizer = _read(folder / "tokenizer.json", _tokenizer)
     # A saved tokenizer may cut or pad what it encodes.
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -107,10 +112,8 @@ def load(folder: Path) -> tuple[MambaModel, Tokenizer]:
         model = MambaModel(config, _weights(folder))
     except KeyError as error:
         raise FolderError(f"{folder} lacks the entry {error}") from error
-    except (ValueError, TypeError) as error:
-        raise FolderError(
-            f"{folder} does not hold the model of its config.json: {error}"
-        ) from error
+    except (ValueError, TypeError, ZeroDivisionError) as error:
+        raise FolderError(f"{folder} cannot be run: {error}") from error
     if (size := tokenizer.get_vocab_size()) > config["vocab_size"]:
         raise FolderError(f"the tokenizer has {size} tokens, and the model {config['vocab_size']}")
     return model, tokenizer
@@ -121,6 +124,10 @@ def _weights(folder: Path) -> Weights:
     if index.is_file() and not (folder / "model.safetensors").is_file():
         names = set(_read(index, _json_object)["weight_map"].values())
     return {key: x for name in names for key, x in _read(folder / name, load_file).items()}
+
+
+def _tokenizer(path: Path) -> Tokenizer:
+    return Tokenizer.from_str(path.read_text("utf-8-sig"))
 
 
 def _json_object(path: Path) -> dict[str, Any]:

@@ -33,14 +33,18 @@ def run(
     rank, time_axis = len(sequences.shape), sequences.time_axis
     own_groups = [operands[name].shape[-2] for name in COUPLINGS if operands[name].ndim > rank]
     groups = own_groups[0] if len(set(own_groups)) == 1 else math.lcm(*own_groups)
+    data = data_dtype(*(x for name, x in operands.items() if name in STREAMS + COUPLINGS))
+    state = state_dtype(*operands.values(), sequences.initial_carry)
+    # The streams share a dtype, and a weakly typed one must not be rounded to the others'.
+    has_weak = any(jax.typeof(x).weak_type for name, x in operands.items() if name in STREAMS)
     spec = SelectivePass(
         states=operands["a"].shape[1],
         softplus=softplus,
         time_axis=time_axis,
         reverse=sequences.reverse,
         group_axes=(rank - 1,) if groups != 1 else (),
-        data_dtype=data_dtype(*(x for n, x in operands.items() if n in STREAMS + COUPLINGS)),
-        state_dtype=state_dtype(*operands.values(), sequences.initial_carry),
+        data_dtype=state if has_weak else data,
+        state_dtype=state,
         results=("output", "final_carry"),
         implementation=implementation,
     )
@@ -49,7 +53,7 @@ def run(
         arrays = _laid_out(spec, operands, sequences)
         arrays = {n: _in_groups(n, x, groups, rank) for n, x in arrays.items()}
         results = derivative.run(spec, arrays)
-        output = results["output"].reshape(sequences.shape)
+        output = results["output"].reshape(sequences.shape).astype(data)
         carry = jnp.moveaxis(results["final_carry"], time_axis, -1)
         return (
             (carry.reshape(*sequences.carry_shape, spec.states), output) if return_carry else output

@@ -19,7 +19,12 @@ def run(spec: SelectiveSpec, operands: Arrays) -> Arrays:
 
 def step_sizes(spec: SelectiveSpec, operands: Arrays) -> Array:
     delta = operands["delta"].astype(spec.state_dtype) + operands.get("delta_bias", 0)
-    return jax.nn.softplus(delta) if spec.softplus else delta
+    if not spec.softplus:
+        return delta
+    # Nested derivatives can lose the rule of `jax.nn.softplus`, which leaves a kink at 0.
+    is_positive = delta > 0
+    excess = jnp.log1p(jnp.exp(jnp.where(is_positive, -delta, delta)))
+    return jnp.where(is_positive, delta, 0) + excess
 
 
 def _backward(spec: SelectiveSpec, operands: Arrays) -> Arrays:

@@ -49,7 +49,7 @@ def _started(
 
     def link(value: Array, shard: tuple[Array, ...]) -> tuple[Array, Array]:
         span, is_cut, offset = shard
-        root = jnp.exp(span / 2 * operands["a"])
+        root = jnp.where(span == 0, 1, jnp.exp(span / 2 * operands["a"]))  # even if `a` is infinite
         return jnp.where(is_cut | (value == 0), offset, value * root * root + offset), value
 
     first = jnp.broadcast_to(operands.get(start, jnp.zeros((), offset.dtype)), offset.shape)

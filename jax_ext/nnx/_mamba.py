@@ -1,6 +1,5 @@
 """Mamba's mixer (Gu and Dao, 2023)."""
 
-import functools
 import math
 from typing import Any
 
@@ -128,7 +127,17 @@ class Mamba(RecurrentLayer):
         )
         shared: dict[str, Any] = {"kernel_init": kernel_init, "param_dtype": param_dtype}
         shared |= {"dtype": dtype, "rngs": rngs}
-        project = functools.partial(Projection, bias_init=bias_init, precision=precision, **shared)
+
+        def project(inputs: int, outputs: int, *, use_bias: bool) -> Projection:
+            return Projection(
+                inputs,
+                outputs,
+                use_bias=use_bias,
+                bias_init=bias_init,
+                precision=precision,
+                **shared,
+            )
+
         self.in_proj = project(features, 2 * inner, use_bias=use_bias)
         self.conv = CausalConv(
             inner,

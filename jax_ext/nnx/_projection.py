@@ -1,11 +1,14 @@
 """Projections whose bias has an accurate gradient in 16 bits too."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from jax_ext._core.dtypes import state_dtype
-from jax_ext._sharding.operands import sharded_like
+from jax_ext._sharding.operands import partitions, sharded_like
 
 
 def with_bias(values: Array, bias: Array) -> Array:
@@ -24,5 +27,9 @@ class Projection(nnx.Linear):
     def __call__(self, inputs: Array, out_sharding: None = None) -> Array:
         inputs, kernel = self.promote_dtype((inputs, self.kernel[...]), dtype=self.dtype)
         axes = ((inputs.ndim - 1,), (0,)), ((), ())
-        outputs = self.dot_general(inputs, kernel, axes, precision=self.precision)
+        *rows, contracted = partitions(inputs)
+        summed, columns = partitions(kernel)
+        # On an explicit mesh, JAX must be told where a sum over devices goes.
+        placed: Any = {"out_sharding": jax.P(*rows, columns)} if contracted and summed else {}
+        outputs = self.dot_general(inputs, kernel, axes, precision=self.precision, **placed)
         return outputs if self.bias is None else with_bias(outputs, self.bias[...])

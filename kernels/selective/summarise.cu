@@ -54,7 +54,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
   const Tile& tile = pass.tile;
   each_round([&](int round) {
     each_below<kBandStates>(states_in(round), [&](int j) {
-      const State root = pass.is_cut ? ChunkMap::kCut : power_of_two(pass.span / 2 * pass.rates[round][j]);
+      const State exponent = pass.span == 0 ? 0 : pass.span / 2 * pass.rates[round][j];  // even if `a` is infinite
+      const State root = pass.is_cut ? ChunkMap::kCut : power_of_two(exponent);
       if (tile.exists) *ChunkMap::of(tile, tile.chunk, first_state(round) + j) = {root, pass.offsets[round][j]};
     });
   });

@@ -28,9 +28,8 @@ def printed(capsys, folder, *options):
     return capsys.readouterr().out
 
 
-def configure(folder, **changes):
-    config = json.loads((folder / "config.json").read_text()) | changes
-    (folder / "config.json").write_text(json.dumps(config))
+def configure(folder, name="config.json", **changes):
+    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
 
 
 @pytest.mark.parametrize("prompt", GENERATED, ids=len)
@@ -48,8 +47,22 @@ def test_it_prints_the_prompt_and_samples_by_its_seed(capsys):
 
 
 def test_it_stops_where_the_text_ends(folder, capsys):
-    configure(folder, eos_token_id=[31, GENERATED[PROMPT][0]])
+    configure(folder, "generation_config.json", eos_token_id=[31, GENERATED[PROMPT][0]])
     assert printed(capsys, folder) == PROMPT + "\n"
+
+
+def test_what_makes_no_difference(folder, capsys):
+    configure(folder, hidden_act="swish", expand=7)  # intermediate_size overrules it.
+    for path in folder.glob("*.json"):
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert printed(capsys, folder, "--temperature", "1e-40") == printed(capsys, SAVED)
+
+
+@pytest.mark.parametrize("arguments", [["caf\udce9"], [""], ["a", "--seed", str(2**64)]], ids=ascii)
+def test_a_bad_argument_is_named(arguments, capsys):
+    with pytest.raises(SystemExit):
+        mamba_generate.main([str(SAVED), *arguments])
+    assert "must" in capsys.readouterr().err
 
 
 def test_weights_in_several_files(folder, capsys):
@@ -75,6 +88,7 @@ def test_weights_in_bfloat16(folder, capsys):
     ("changes", "message"),
     [
         ({"model_type": "mamba2"}, "must be mamba and silu"),
+        ({"intermediate_size": 20}, "must be a multiple of 12"),
         ({"num_hidden_layers": 1}, "no place for the weights"),
         ({"num_hidden_layers": 3}, r"must have backbone.layers.2.norm.weight"),
         ({"state_size": 16}, r"A_log' must have shape \(24, 16\)"),

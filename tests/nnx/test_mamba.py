@@ -8,6 +8,7 @@ from flax import nnx
 
 from jax_ext.nnx import Mamba, load_torch_state
 from problems import CHUNKED_IDS, assert_close, assert_trees_close, resets
+from subjects import cpu_mesh
 
 pytestmark = pytest.mark.usefixtures("standard_promotion")
 
@@ -105,6 +106,23 @@ def test_the_carry_keeps_the_types_that_it_starts_with(dtype):
 def test_a_bad_setting_is_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Mamba(6, **options, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_its_inner_channels_may_be_cut(kind):
+    @jax.jit
+    def both(layer):
+        results, pull_back = jax.vjp(lambda layer: layer(X), layer)
+        return jax.tree.leaves((results, pull_back(jax.tree.map(jnp.cos, results))))
+
+    layer, expected = mixer(), both(mixer())
+    with jax.set_mesh(cpu_mesh(kind, p=4)):
+        specs = dict.fromkeys(("in_proj", "conv", "dt_proj"), jax.P(None, "p"))
+        for name, spec in (specs | dict.fromkeys(("x_proj", "out_proj"), jax.P("p"))).items():
+            kernel = getattr(layer, name).kernel
+            kernel.set_value(jax.device_put(kernel.get_value(), spec))
+        assert_trees_close(both(layer), expected, 1e-4)
 
 
 def test_a_bare_carry_is_refused():

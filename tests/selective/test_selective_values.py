@@ -7,7 +7,7 @@ import pytest
 
 import jax_ext
 import selective
-from problems import REAL_DTYPES, TEXTURES, assert_close
+from problems import REAL_DTYPES, TEXTURES, assert_close, weakly_typed
 from selective import EVERYTHING, OPTIONAL, check, draw
 
 
@@ -40,6 +40,32 @@ def test_the_softplus_keeps_its_digits_at_every_scale(implementation):
     ones, options = np.ones_like(logits), {"delta_softplus": True, "implementation": implementation}
     y = jax_ext.selective_scan(ones, logits, -ones.T, [[1.0]], [[1.0]], **options)
     np.testing.assert_allclose(y, np.logaddexp(logits.astype(float), 0), 3e-6)
+
+
+def test_the_softplus_has_no_kink_at_0(implementation):
+    def softplus(logit):
+        one, options = jnp.ones((1, 1)), {"delta_softplus": True, "implementation": implementation}
+        return jax_ext.selective_scan(one, logit * one, -one, one, one, **options).sum()
+
+    assert jax.hessian(softplus)(0.0) == pytest.approx(0.25)
+    assert jax.grad(lambda at: jax.value_and_grad(softplus)(at)[0])(0.0) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("name", selective.PER_STEP)
+def test_a_weakly_typed_operand_is_not_rounded(name, implementation):
+    arrays, exact = draw((2,), 100, 3, 2, dtype="bfloat16"), draw((2,), 100, 3, 2, seed=1)[name]
+    options = {"delta_softplus": True, "implementation": implementation}
+    carry, y = selective.ours(**arrays | {name: weakly_typed(exact)}, **options)
+    wide_carry, wide = selective.ours(**arrays | {name: exact}, **options)
+    assert_close(carry, wide_carry, 1e-6)
+    np.testing.assert_array_equal(y, wide.astype("bfloat16"), strict=True)
+
+
+def test_states_that_forget_at_once_pass_through_padding(implementation):
+    ones, ids = np.ones((400, 1), np.float32), np.repeat(np.int32([-1, 0]), 200)
+    options = {"initial_carry": 1.0, "segment_ids": ids, "implementation": implementation}
+    y = jax_ext.selective_scan(ones, ones, [[-np.inf]], ones, ones, **options)
+    np.testing.assert_array_equal(y[:, 0], ids + 1)
 
 
 # Rows, steps, channels and states. A GPU cuts the rows of over 190 steps into chunks.

@@ -66,3 +66,11 @@ def test_groups_are_cut_with_their_channels(groups, shard):
     selective.assert_same(selective.run(sharded), selective.expected(arrays))
     compiled = jax.jit(lambda arrays: selective.ours(**arrays)).lower(sharded).compile()
     assert forward_shapes(compiled) == {(2, 20, *shard)}
+
+
+def test_states_that_forget_at_once_pass_through_a_shard_of_padding():
+    ones, ids = np.ones((8, 1), np.float32), np.int32([-1, -1, 0, 0, 0, 0, 0, 0])
+    arrays = dict.fromkeys(("x", "delta", "b", "c"), ones)
+    options = {"a": np.float32([[-np.inf]]), "initial_carry": 1.0, "segment_ids": ids}
+    _, y = selective.ours(**cut(arrays, arrays, "p"), **options)
+    np.testing.assert_array_equal(y[:, 0], ids + 1)
