@@ -80,6 +80,7 @@ SHAPES = {
     "chunks": ((2,), 777, 70, 16),
     "chunks and rounds": ((1,), 420, 9, 38),
     "many chunks": ((1,), 20011, 2, 3),
+    "large shares": ((3,), 1400, 33, 16),
 }
 
 
