@@ -77,7 +77,8 @@ def sweep(case: Case, backward: bool) -> list[tuple[float, Numbers]]:
 
 
 def main() -> None:
-    known = {case.name: case for case in run.all_cases()}
+    # The selective scan has one tiling.
+    known = {case.name: case for case in run.all_cases() if case.op != "selective_scan"}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="+", help="as in run.py, such as linear_scan/long/float32")
     parser.add_argument("--json", type=Path, default=Path("tuning.json"))
