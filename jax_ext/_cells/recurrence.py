@@ -17,6 +17,7 @@ from jax_ext._core.gradient_clip import with_clipped_gradients
 from jax_ext._core.spec import Arrays
 from jax_ext._scan import each_channel
 from jax_ext._sequence.options import Sequences
+from jax_ext._sequence.signature import of_sequences
 from jax_ext._sequence.steps import with_rank
 from jax_ext._sharding.operands import sharded_like
 
@@ -51,8 +52,8 @@ class Recurrence:
         self, name: str, shape: Shape, options: Mapping[str, Any], **others: Any
     ) -> Sequences:
         """Checks the sequence options against the `shape` of the operand called `name`."""
-        own = {key: options[key] for key in options.keys() - {"return_carry", "implementation"}}
-        return Sequences.checked(name, shape, blocks=dict(self.blocks).get(name, 1), **own | others)
+        blocks = dict(self.blocks).get(name, 1)
+        return Sequences.checked(name, shape, blocks=blocks, **of_sequences(options) | others)
 
     def run(
         self,
@@ -62,10 +63,8 @@ class Recurrence:
         grad_clip: float | None = None,
     ) -> Any:
         """The operands broadcast to the data."""
-        checks.implementation(options["implementation"])
-        return_carry = checks.flag("return_carry", options["return_carry"])
-        limit = checks.bound("grad_clip", grad_clip)
-        return _run(self, return_carry, options["implementation"], limit, operands, sequences)
+        static = options["return_carry"], options["implementation"]
+        return _run(self, *static, checks.bound("grad_clip", grad_clip), operands, sequences)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

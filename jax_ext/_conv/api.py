@@ -10,7 +10,7 @@ from jax_ext._core import checks
 from jax_ext._core.checks import Implementation
 from jax_ext._native import MAX_TAPS
 from jax_ext._sequence.options import Sequences
-from jax_ext._sequence.signature import SequenceOptions, sequence_op
+from jax_ext._sequence.signature import SequenceOptions, of_sequences, sequence_op
 
 Activation = Literal["silu"] | None
 ACTIVATIONS = (None, "silu")
@@ -44,7 +44,8 @@ def row_conv(
         [3.0, 2.0, 12.0, 9.0, 5.0]
     """
     options = {"seq_lengths": seq_lengths, "segment_ids": segment_ids, "time_major": time_major}
-    x, w, sequences = _checked(x, w, implementation, reverse=True, **options)
+    checks.implementation(implementation)
+    x, w, sequences = _checked(x, w, reverse=True, **options)
     return convolve(x, w, None, sequences, newest_first=True, implementation=implementation)
 
 
@@ -81,9 +82,7 @@ def causal_conv(
         >>> carry[:, 0].tolist(), y[:, 0].tolist()
         ([2.0, 3.0, 4.0], [10.0])
     """
-    own: dict[str, Any] = {**options}
-    return_carry, implementation = own.pop("return_carry"), own.pop("implementation")
-    x, w, sequences = _checked(x, w, implementation, **own)
+    x, w, sequences = _checked(x, w, **of_sequences(options))
     if bias is not None:
         bias = checks.real_array("bias", bias)
         checks.shape("bias", bias, x.shape[-1:], "one value for each channel of x")
@@ -94,15 +93,12 @@ def causal_conv(
         bias,
         sequences,
         silu=activation == "silu",
-        return_carry=checks.flag("return_carry", return_carry),
-        implementation=implementation,
+        return_carry=options["return_carry"],
+        implementation=options["implementation"],
     )
 
 
-def _checked(
-    x: ArrayLike, w: ArrayLike, implementation: Implementation, **options: Any
-) -> tuple[Array, Array, Sequences]:
-    checks.implementation(implementation)
+def _checked(x: ArrayLike, w: ArrayLike, **options: Any) -> tuple[Array, Array, Sequences]:
     x, w = checks.real_array("x", x), checks.real_array("w", w)
     if w.ndim != 2 or (x.ndim >= 2 and w.shape[1] != x.shape[-1]):
         raise ValueError(f"w must have shape [W, D] for x of shape {x.shape}, got {w.shape}")

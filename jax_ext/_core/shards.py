@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ext._core import ffi
-from jax_ext._core.roles import Kind
 from jax_ext._core.spec import Pass, SequencePass, flat
 from jax_ext._sharding.device_grid import DeviceGrid
 from jax_ext._sharding.time_shards import TimeShards
@@ -55,8 +54,7 @@ class ShardedPass:
                 stacklevel=1,
             )
             return grid
-        stepped = (name for name in self.operands if self.spec.role(name).kind is Kind.STEPS)
-        for name in stepped:
+        for name in self.spec.with_steps(self.operands):
             if name in large and tiles[name][..., 0].size > layout.count(range(len(shape))):
                 warnings.warn(
                     f"jax_ext gathers {name}, which has shape {self.shapes[name]} and is cut "

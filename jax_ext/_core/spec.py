@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -93,6 +94,9 @@ class Pass(abc.ABC):
     def is_param_gradient(self, name: str) -> bool:
         return name == cotangent(primal(name)) and self.role(name).kind is Kind.PARAM
 
+    def with_steps(self, arrays: Mapping[str, Any]) -> Arrays:
+        return {name: x for name, x in arrays.items() if self.role(name).kind is Kind.STEPS}
+
     def axes_of(self, name: str, rank: int) -> set[int]:
         """The axes on which a result follows the output, or an operand that does not broadcast."""
         if self.is_param_gradient(name):
@@ -124,6 +128,21 @@ class Pass(abc.ABC):
             for name, operand in operands.items()
             if cotangent(name) in self.results
         }
+
+    def derived_from(self, forward: Callable[[Arrays], Arrays], operands: Arrays) -> Arrays:
+        """A backward pass's results, as JAX derives them from the forward one."""
+        given = {primal(name): x for name, x in operands.items() if name != primal(name)}
+        primals = {name: x for name, x in operands.items() if name == primal(name)}
+
+        def seeded(moved: Arrays) -> Arrays:
+            results = forward(primals | moved)
+            return {name: results[name] for name in given}
+
+        results, pull_back = jax.vjp(seeded, self.moving_operands(operands))
+        (gradients,) = pull_back(
+            {n: jnp.broadcast_to(x, results[n].shape) for n, x in given.items()}
+        )
+        return {cotangent(name): gradient for name, gradient in gradients.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

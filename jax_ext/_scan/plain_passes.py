@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ext._core.checks import Shape
-from jax_ext._core.roles import cotangent, primal
 from jax_ext._core.spec import Arrays
 from jax_ext._scan import reference
 from jax_ext._scan.graph import Step
@@ -40,18 +39,13 @@ def _zeros(spec: CellSpec, name: str, shape: Shape) -> Array:
 
 def _backward(spec: CellSpec, operands: Arrays, shape: Shape) -> Arrays:
     """It starts again from the operands, so the saved states have no part in its derivative."""
-    given = {primal(name): x for name, x in operands.items() if name != primal(name)}
-    unread = {*map(cotangent, given), *spec.saved}
-    primals = {name: x for name, x in operands.items() if name not in unread}
     step = spec.cell.replayed(spec.program) if spec.cell.recalled else spec.cell.step
 
-    def forward(moved: Arrays) -> Arrays:
-        results = _forward(spec, step, primals | moved, shape)
-        return {name: results[name] for name in given}
+    def forward(primals: Arrays) -> Arrays:
+        read = {name: x for name, x in primals.items() if name not in spec.saved}
+        return _forward(spec, step, read, shape)
 
-    results, pull_back = jax.vjp(forward, spec.moving_operands(operands))
-    (gradients,) = pull_back({n: jnp.broadcast_to(x, results[n].shape) for n, x in given.items()})
-    return {cotangent(name): gradient for name, gradient in gradients.items()}
+    return spec.derived_from(forward, operands)
 
 
 def _forward(spec: CellSpec, step: Step, operands: Arrays, shape: Shape) -> Arrays:

@@ -52,7 +52,7 @@ def run(
         padding = Padding.of(flags, 0, reverse)
         stand_ins = [padding.borrowed(start[None])[0] for start in starts]
         inits = inits or [jnp.zeros_like(start) for start in starts]
-        params = [padding.guarded(param) for param in params]
+        params = [] if scans_params else [padding.guarded(param) for param in params]
 
     def advance(states: list[Array], own: Any) -> tuple[list[Array], Any]:
         flag, operands, copied = own

@@ -1,7 +1,7 @@
 """The selective scan of Mamba (Gu and Dao, 2023)."""
 
 import dataclasses
-from typing import Any, Unpack
+from typing import Unpack
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,7 +11,7 @@ from jax_ext._core.spec import Arrays
 from jax_ext._native import MAX_STATES
 from jax_ext._selective import op
 from jax_ext._sequence.options import Sequences
-from jax_ext._sequence.signature import SequenceOptions, sequence_op
+from jax_ext._sequence.signature import SequenceOptions, of_sequences, sequence_op
 
 
 @sequence_op
@@ -66,10 +66,8 @@ def selective_scan(
     optional = {"d": d, "z": z, "delta_bias": delta_bias}
     given = required | {name: value for name, value in optional.items() if value is not None}
     operands = {name: checks.real_array(name, value) for name, value in given.items()}
-    own: dict[str, Any] = {**options}
-    return_carry, implementation = own.pop("return_carry"), own.pop("implementation")
+    own = of_sequences(options)
     carry = own.pop("initial_carry")
-    checks.implementation(implementation)
     sequences = Sequences.checked("x", operands["x"].shape, **own)
     _check_shapes(operands)
     if carry is not None:
@@ -80,8 +78,8 @@ def selective_scan(
         operands,
         dataclasses.replace(sequences, initial_carry=carry),
         softplus=checks.flag("delta_softplus", delta_softplus),
-        return_carry=checks.flag("return_carry", return_carry),
-        implementation=implementation,
+        return_carry=options["return_carry"],
+        implementation=options["implementation"],
     )
 
 

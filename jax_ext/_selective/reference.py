@@ -1,14 +1,13 @@
 """The selective scan's passes in plain JAX. They too keep states only at intervals."""
 
-import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ext._core.roles import cotangent, primal
 from jax_ext._core.spec import Arrays
-from jax_ext._selective.spec import COUPLINGS, STREAMS, SelectiveSpec
+from jax_ext._selective.spec import COUPLINGS, SelectiveSpec
 from jax_ext._sequence.steps import StepFlag
 from jax_ext._sharding.operands import varying_axes, varying_over
 
@@ -28,16 +27,9 @@ def step_sizes(spec: SelectiveSpec, operands: Arrays) -> Array:
 
 
 def _backward(spec: SelectiveSpec, operands: Arrays) -> Arrays:
-    shape = spec.output_shape(operands)
-    given = {primal(name): x for name, x in operands.items() if name != primal(name)}
-    primals = {name: x for name, x in operands.items() if name == primal(name)}
-    forward = dataclasses.replace(spec, backward=False, results=tuple(given))
     # Under `vmap`, only a cotangent may have been mapped.
-    primals["x"] = jnp.broadcast_to(primals["x"], shape)
-    moving = spec.moving_operands(operands)
-    results, pull_back = jax.vjp(lambda moved: run(forward, primals | moved), moving)
-    (gradients,) = pull_back({n: jnp.broadcast_to(given[n], x.shape) for n, x in results.items()})
-    return {cotangent(name): gradient for name, gradient in gradients.items()}
+    whole = {"x": jnp.broadcast_to(operands["x"], spec.output_shape(operands))}
+    return spec.derived_from(functools.partial(_forward, spec), operands | whole)
 
 
 def _forward(spec: SelectiveSpec, operands: Arrays) -> Arrays:
@@ -46,7 +38,7 @@ def _forward(spec: SelectiveSpec, operands: Arrays) -> Arrays:
     if not jax.export.is_symbolic_dim(steps):
         interval = min(max(steps, 1), interval)
     slices = (steps + interval - 1) // interval
-    per_step = {n: x for n, x in operands.items() if n in (*STREAMS, *COUPLINGS, "flags")}
+    per_step = spec.with_steps(operands)
     if "flags" not in per_step and slices * interval != steps:
         one_row = [steps if other == axis else 1 for other in range(len(shape))]
         per_step["flags"] = jnp.full(one_row, StepFlag.CONTINUE, jnp.uint8)

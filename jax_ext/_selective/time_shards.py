@@ -13,7 +13,7 @@ from jax_ext._core import ffi
 from jax_ext._core.roles import primal
 from jax_ext._core.spec import Arrays
 from jax_ext._selective.reference import step_sizes
-from jax_ext._selective.spec import COUPLINGS, STREAMS, SelectiveSpec
+from jax_ext._selective.spec import SelectiveSpec
 from jax_ext._sequence.steps import StepFlag, turns_along
 from jax_ext._sharding.time_shards import TimeShards
 
@@ -67,11 +67,8 @@ def _saved_for_whole_rows(spec: SelectiveSpec, operands: Arrays, shards: TimeSha
     longer = (*shape[:axis], steps + 2 * interval, *shape[axis + 1 :])
     turns = turns_along(longer, axis, spec.reverse) - lead
     positions = (steps - 1 - turns if spec.reverse else turns).ravel()
-    padded = {
-        name: jnp.take(x, positions, axis, mode="clip")
-        for name, x in operands.items()
-        if name in (*STREAMS, *COUPLINGS, "flags")
-    }
+    per_step = spec.with_steps(operands)
+    padded = {name: jnp.take(x, positions, axis, mode="clip") for name, x in per_step.items()}
     flags = padded.get("flags", np.uint8(StepFlag.CONTINUE))
     padded["flags"] = jnp.where((turns >= 0) & (turns < steps), flags, np.uint8(StepFlag.PADDING))
     own = ffi.run(spec.giving(("saved",)), operands | padded)["saved"]

@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from jax import Array
 from jax.typing import ArrayLike
 
+from jax_ext._core import checks
 from jax_ext._core.checks import Implementation
 
 Carry = TypeVar("Carry")
@@ -61,6 +62,11 @@ _ANNOTATIONS = _Shared.__annotations__ | {"return_carry": bool}
 _DEFAULTS = {name: False if kind is bool else None for name, kind in _ANNOTATIONS.items()}
 
 
+def of_sequences(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that `Sequences.checked` takes. `sequence_op` has checked the other two."""
+    return {n: x for n, x in options.items() if n not in ("return_carry", "implementation")}
+
+
 def sequence_op(op: Callable[Own, Array | tuple[Carry, Array]]) -> SequenceOp[Own, Carry]:
     """For an op whose signature ends in `**options`. It gets every one of them, and no other."""
     *own, _ = (signature := inspect.signature(op)).parameters.values()
@@ -75,6 +81,8 @@ def sequence_op(op: Callable[Own, Array | tuple[Carry, Array]]) -> SequenceOp[Ow
         if unknown := keywords.keys() - signature.parameters.keys():
             raise TypeError(f"{op.__name__}() got an unexpected keyword argument {min(unknown)!r}")
         keywords = _DEFAULTS | keywords
+        checks.implementation(keywords["implementation"])
+        keywords["return_carry"] = checks.flag("return_carry", keywords["return_carry"])
         return op(*operands, **keywords)
 
     checked: Any = with_options

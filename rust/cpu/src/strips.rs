@@ -38,13 +38,20 @@ pub struct Strips {
 
 impl Strips {
     /// `None` if the call has no rows or no channels. A strip has at most `widest` lanes, a multiple
-    /// of 32, and has several rows only if `joins_rows`.
-    pub fn new(frame: &Frame, widest: usize, joins_rows: bool, threads: usize) -> Option<Self> {
+    /// of 32, and has several rows only if `joins_rows`. An element is `weight` times the usual work.
+    pub fn new(
+        frame: &Frame,
+        widest: usize,
+        joins_rows: bool,
+        weight: usize,
+        threads: usize,
+    ) -> Option<Self> {
         let (rows, steps, channels) = (frame.rows(), frame.steps(), frame.channels());
         if rows * channels == 0 {
             return None;
         }
-        let workers = (rows * steps * channels / ELEMENTS_PER_THREAD).clamp(1, threads);
+        let work = (rows * steps * channels).saturating_mul(weight);
+        let workers = (work / ELEMENTS_PER_THREAD).clamp(1, threads);
         let per_row = workers.div_ceil(rows).max(channels.div_ceil(widest));
         let width = channels.div_ceil(per_row).next_multiple_of(CHANNEL_ALIGNMENT);
         let line = row_axis(frame).map_or(1, |axis| frame.shape[axis]);
@@ -53,14 +60,6 @@ impl Strips {
         let workers = workers.min(rows * channels.div_ceil(width));
         let (inner, reverse) = (rows / outer, frame.reverse);
         Some(Self { outer, inner, line, steps, channels, height, width, reverse, workers })
-    }
-
-    /// With as many threads as it is worth if each element is this much work.
-    pub fn weighing(self, weight: usize, threads: usize) -> Self {
-        let (rows, strips) = (self.outer * self.inner, self.channels.div_ceil(self.width));
-        let worth =
-            (rows * self.steps * self.channels).saturating_mul(weight) / ELEMENTS_PER_THREAD;
-        Self { workers: worth.clamp(1, threads.min(rows * strips)), ..self }
     }
 
     /// Each strip's part of a result that has a value for every step.

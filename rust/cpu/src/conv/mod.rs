@@ -60,7 +60,7 @@ fn strips_of(filter: &Filter<&[u8]>, threads: &dyn Threads) -> Option<Strips> {
     const BYTES_PER_WINDOW: usize = 10 << 10;
     let blocks = BYTES_PER_WINDOW / (filter.taps() * BLOCK * filter.frame.state_dtype.size());
     let widest = (blocks * BLOCK).clamp(BLOCK, MAX_LANES);
-    Strips::new(&filter.frame, widest, joins_rows(filter), threads.count())
+    Strips::new(&filter.frame, widest, joins_rows(filter), 1, threads.count())
 }
 
 #[inline(always)]

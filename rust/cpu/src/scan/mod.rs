@@ -35,5 +35,5 @@ const WIDE: usize = 128;
 
 fn strips_of(frame: &Frame, threads: &dyn Threads) -> Option<Strips> {
     let joins_rows = frame.channels() < WIDE || is_time_major(frame);
-    Strips::new(frame, register::LANES, joins_rows, threads.count())
+    Strips::new(frame, register::LANES, joins_rows, 1, threads.count())
 }

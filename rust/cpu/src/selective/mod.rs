@@ -32,6 +32,5 @@ pub fn selective_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Thread
 }
 
 fn strips_of(scan: &Selective<&[u8]>, threads: &dyn Threads) -> Option<Strips> {
-    let strips = Strips::new(&scan.frame, BLOCK_CHANNELS, false, threads.count())?;
-    Some(strips.weighing(scan.states(), threads.count()))
+    Strips::new(&scan.frame, BLOCK_CHANNELS, false, scan.states(), threads.count())
 }

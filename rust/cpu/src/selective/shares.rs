@@ -38,10 +38,13 @@ pub fn sum_over_channels<S: Real>(
     which: usize,
     gradient: Array<&mut [u8]>,
 ) {
+    if gradient.size() == 0 {
+        return;
+    }
     let (frame, states) = (&scan.frame, scan.states());
     let (mut shares, step_stride) = (each_share(scan, scratch), gradient.stride(frame.time_axis));
-    let mut totals = vec![0.0; if frame.rows() > 0 { frame.steps() * states } else { 0 }];
-    for row in (0..frame.rows()).take_while(|_| frame.steps() > 0) {
+    let mut totals = vec![0.0; frame.steps() * states];
+    for row in 0..frame.rows() {
         totals.fill(0.0);
         for share in shares.by_ref().take(scan.channel_blocks()) {
             vectorised(
