@@ -1,8 +1,8 @@
-"""Loads the weights of PyTorch's QRNN and IndRNN libraries."""
+"""Checks a PyTorch state dict against a layer, and fills the layer from it."""
 
 import warnings
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,53 +10,34 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jax_ext._core.checks import Shape
-from jax_ext.nnx._indrnn import IndRNN, IndRNNRecurrence
-from jax_ext.nnx._mamba import Mamba
-from jax_ext.nnx._qrnn import QRNN, QRNNLayer
+from jax_ext.nnx._torch_layouts import Loadable, layout_of
 
 
-class _Target(NamedTuple):
-    """The parameter that a key fills."""
-
-    param: nnx.Param[Array]
-    transposed: bool = False
-    is_depthwise: bool = False
-    """Such a `Conv1d` has an axis for its one input channel."""
-
-    @property
-    def source_shape(self) -> Shape:
-        shape = self.param.shape[::-1] if self.transposed else self.param.shape
-        return (shape[0], 1, shape[1]) if self.is_depthwise else shape
-
-    def convert(self, values: np.ndarray) -> Array:
-        values = values[:, 0] if self.is_depthwise else values
-        # Always a copy: JAX may adopt host memory, which PyTorch goes on to update in place.
-        values = np.array(values.T if self.transposed else values, self.param.dtype, order="C")
-        old = self.param.get_value()
-        # An abstract or traced layer has no placement to keep.
-        placed = isinstance(old, Array) and not isinstance(old, jax.core.Tracer) and old.committed
-        return jax.device_put(values, old.sharding if placed else None)
-
-
-def load_torch_state(
-    layer: QRNN | QRNNLayer | IndRNNRecurrence | Mamba,
-    state: Mapping[str, Any],
-    *,
-    prefix: str = "",
-) -> None:
+def load_torch_state(layer: Loadable, state: Mapping[str, Any], *, prefix: str = "") -> None:
     """Fills `layer` in place from a PyTorch state dict. Nothing changes unless every key fits.
 
     The layer's class decides which keys are expected:
 
     - `QRNN`: fastai's or Salesforce's `layers.N.linear.weight` and `layers.N.linear.bias`, and for
       two directions the same under `layers_bwd`.
-    - `QRNNLayer`: their `linear.weight` and `linear.bias`.
-    - `IndRNN`, with `activation="tanh"`: Haste's `kernel`, `recurrent_scale` and `bias`.
+    - `QRNNLayer`: their `linear.weight`, `[k·H, window·in]`, and `linear.bias`. k is 3, or 2
+      without the output gate.
+    - `IndRNN`, with `activation="tanh"`: Haste's `kernel`, `[in, H]`, `recurrent_scale` and `bias`.
     - `IndRNNRecurrence`: the IndRNN authors' `weight_hh` or `indrnn_cell.weight_hh`.
-    - `Mamba`: those of `mamba_ssm.Mamba` and of Hugging Face's `MambaMixer`, which are alike.
+    - `SRU`: `weight`, `weight_c`, `bias` and `scale_x`, of the sru package's `SRUCell`.
+    - `MinGRU`, with `positive=True` and `use_bias=False`: lucidrains' `to_hidden_and_gate.weight`.
+    - `RGLRU`: Hugging Face's `recurrent_param` and `{recurrent,input}_gate_{weight,bias}`, or
+      RecurrentGemma's `a_param` and `{a,input}_gate.{w,b}`.
+    - `Mamba`: mamba_ssm's or Hugging Face's `{in,x,dt,out}_proj.weight`, `dt_proj.bias`,
+      `conv1d.{weight,bias}`, `A_log` and `D`, and with `use_bias` `{in,out}_proj.bias`.
+    - `CausalConv`: a depthwise `Conv1d`'s `weight` and `bias`, or RecurrentGemma's `w` and `b`.
+    - `RowConv`: a depthwise `Conv1d`'s `weight`.
 
     A layer with `use_bias=False` expects no bias.
+
+    Some options leave no trace in a state dict, so nothing checks them: an `SRUCell`'s `use_tanh`,
+    at some widths its `has_skip_term` and `bidirectional`, and a `Conv1d`'s padding, stride and
+    dilation.
 
     Args:
         layer: The layer to fill. Each parameter keeps its dtype and its sharding.
@@ -66,8 +47,8 @@ def load_torch_state(
 
     Raises:
         TypeError: If `layer` is of another class.
-        ValueError: If any key is missing, extra or misshapen, naming them all, or if Haste's
-            weights are given to a ReLU layer.
+        ValueError: If any key is missing, extra or misshapen, or if the state shows that the
+            layer's options are not the original's. It names every problem.
 
     Warns:
         UserWarning: If a QRNN has zoneout, which we apply in evaluation and fastai does not.
@@ -80,88 +61,51 @@ def load_torch_state(
     if not isinstance(prefix, str):
         raise TypeError(f"prefix must be a string, got {prefix!r}")
     keys = {str(key).removeprefix(prefix): key for key in state if str(key).startswith(prefix)}
-    source, targets = _targets(layer, keys)
+    layout = layout_of(layer, keys)
+    shapes = layout.shapes
 
-    problems = [f"missing key {prefix + name!r}" for name in targets if name not in keys]
-    problems += [f"extra key {key!r}" for name, key in keys.items() if name not in targets]
-    updates = []
-    for name, target in targets.items():
+    problems = [f"missing key {prefix + name!r}" for name in shapes if name not in keys]
+    for name, key in keys.items():
+        if name not in shapes:
+            reason = layout.unsupported.get(name.partition(".")[0])
+            problems.append(f"extra key {key!r}" + (f": {reason}" if reason else ""))
+    arrays = {}
+    for name, shape in shapes.items():
         if name not in keys:
             continue
         key = keys[name]
         values = _real_array(state[key])
         if values is None:
             problems.append(f"{key!r} must be an array of real numbers, got {state[key]!r:.80}")
-        elif values.shape != target.source_shape:
-            problems.append(f"{key!r} must have shape {target.source_shape}, got {values.shape}")
-        else:
-            updates.append((target.param, target.convert(values)))
-    if isinstance(layer, IndRNN) and layer.activation != "tanh" and keys.keys() & targets.keys():
-        problems.append(f"Haste's weights need activation='tanh', got {layer.activation!r}")
+            continue
+        arrays[name] = values
+        if values.shape != shape:
+            problems.append(f"{key!r} must have shape {shape}, got {values.shape}")
+    problems += layout.objections(arrays)
     if state and not keys:
         problems.append(f"no key starts with prefix {prefix!r}: the first is {next(iter(state))!r}")
     if problems:
-        heading = f"state does not fit this {type(layer).__name__}, which loads {source}:"
+        heading = f"state does not fit this {type(layer).__name__}, which loads {layout.source}:"
         raise ValueError("\n  ".join([heading, *problems]))
 
+    updates = [
+        (param, _placed_like(param, arrange(*(arrays[name] for name in names))))
+        for param, names, arrange in layout.transfers
+    ]
     # Before any update, since a filter may turn the warning into an error.
-    if any(part.zoneout.rate for part in _qrnn_layers(layer).values()):
-        warnings.warn(
-            "this layer has zoneout, so in evaluation it scales its forget gates by 1 - zoneout, "
-            "as Salesforce's QRNN does. fastai skips zoneout in evaluation: to get its outputs, "
-            "build the layer with zoneout=0",
-            stacklevel=2,
-        )
+    if layout.warning:
+        warnings.warn(layout.warning, stacklevel=2)
     for param, value in updates:
         param.set_value(value)
 
 
-def _targets(layer: object, names: Collection[str]) -> tuple[str, dict[str, _Target]]:
-    """The module that `layer` stands for, and where each of that module's keys goes."""
-    targets: dict[str, _Target] = {}
-    if isinstance(layer, QRNN | QRNNLayer):
-        # Their order of window and gates is ours, so only `torch.nn.Linear`'s layout differs.
-        for path, part in _qrnn_layers(layer).items():
-            targets |= _linear(f"{path}linear", part.projection)
-        return "fastai's or Salesforce's module of that name", targets
-    if isinstance(layer, Mamba):
-        for name in ("in_proj", "x_proj", "dt_proj", "out_proj"):
-            targets |= _linear(name, getattr(layer, name))
-        own = {"dt_proj.bias": layer.dt_bias, "A_log": layer.a_log, "D": layer.d}
-        targets |= {name: _Target(param) for name, param in own.items()}
-        targets |= _linear("conv1d", layer.conv, is_depthwise=True)
-        return "mamba_ssm's Mamba or Hugging Face's MambaMixer", targets
-    # Before its base class, whose one key would leave the projection unfilled.
-    if isinstance(layer, IndRNN):
-        targets = {"kernel": _Target(layer.projection.kernel), "recurrent_scale": _Target(layer.u)}
-        if layer.bias is not None:
-            targets["bias"] = _Target(layer.bias)
-        return "Haste's IndRNN (the IndRNN authors' module goes into IndRNNRecurrence)", targets
-    if isinstance(layer, IndRNNRecurrence):
-        name = "indrnn_cell.weight_hh" if "indrnn_cell.weight_hh" in names else "weight_hh"
-        return "the IndRNN authors' module (Haste's goes into IndRNN)", {name: _Target(layer.u)}
-    raise TypeError(
-        "layer must be a QRNN, QRNNLayer, IndRNN, IndRNNRecurrence or Mamba, got "
-        f"{type(layer).__name__}. Load a larger model's layers one by one, each with its prefix"
-    )
-
-
-def _linear(path: str, part: Any, *, is_depthwise: bool = False) -> dict[str, _Target]:
-    """For a part with a `kernel`, and perhaps a `bias`."""
-    weight = {f"{path}.weight": _Target(part.kernel, transposed=True, is_depthwise=is_depthwise)}
-    return weight if part.bias is None else weight | {f"{path}.bias": _Target(part.bias)}
-
-
-def _qrnn_layers(layer: object) -> dict[str, QRNNLayer]:
-    """Each `QRNNLayer` in `layer`, under its path in fastai."""
-    if isinstance(layer, QRNN):
-        stacks = {"layers": layer.layers, "layers_bwd": layer.backward_layers}
-        return {
-            f"{name}.{depth}.": part
-            for name, stack in stacks.items()
-            for depth, part in enumerate(stack)
-        }
-    return {"": layer} if isinstance(layer, QRNNLayer) else {}
+def _placed_like(param: nnx.Param[Array], values: np.ndarray) -> Array:
+    # Always a copy: JAX may adopt host memory, which PyTorch goes on to update in place.
+    values = np.array(values, param.dtype, order="C").reshape(param.shape)
+    old = param.get_value()
+    # An abstract or traced layer has no placement to keep.
+    placed = isinstance(old, Array) and not isinstance(old, jax.core.Tracer) and old.committed
+    return jax.device_put(values, old.sharding if placed else None)
 
 
 def _real_array(value: Any) -> np.ndarray | None:
@@ -171,8 +115,9 @@ def _real_array(value: Any) -> np.ndarray | None:
         try:
             value = tensor.numpy()
         except TypeError:
-            # PyTorch cannot export bfloat16 or float8. float32 holds both exactly.
-            value = tensor.float().numpy()
+            # PyTorch cannot export bfloat16 or float8. JAX's bfloat16 holds both exactly, and
+            # unlike float32 it shows how far the values have been rounded.
+            value = tensor.float().numpy().astype(jnp.bfloat16)
     try:
         values = np.asarray(value)
     except ValueError:

@@ -1,5 +1,6 @@
 """Loading PyTorch state dicts. The loops here keep each library's own layout of weights."""
 
+import ast
 import warnings
 
 import jax
@@ -9,11 +10,28 @@ import pytest
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jax_ext.nnx import QRNN, Bidirectional, IndRNN, IndRNNRecurrence, QRNNLayer, load_torch_state
+from jax_ext.nnx import (
+    QRNN,
+    RGLRU,
+    SRU,
+    Bidirectional,
+    CausalConv,
+    IndRNN,
+    IndRNNRecurrence,
+    MinGRU,
+    QRNNLayer,
+    RowConv,
+    load_torch_state,
+)
 from problems import assert_close, assert_trees_close
 
 BATCH, STEPS, IN, HIDDEN = 2, 6, 4, 5
 X = np.random.default_rng(0).normal(size=(BATCH, STEPS, IN)).astype(np.float32)
+RG_LRU_KEYS = {
+    "transformers": "recurrent_param recurrent_gate_weight recurrent_gate_bias "
+    "input_gate_weight input_gate_bias",
+    "recurrentgemma": "a_param a_gate.w a_gate.b input_gate.w input_gate.b",
+}
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -40,6 +58,25 @@ def fastai_layer_state():
 
 def haste_state():
     return random_state({"kernel": (IN, HIDDEN), "recurrent_scale": (HIDDEN,), "bias": (HIDDEN,)})
+
+
+def sru_state(hidden=IN, scale=3**0.5):
+    blocks = 3 if hidden == IN else 4
+    shapes = {"weight": (IN, hidden * blocks), "weight_c": (2 * hidden,), "bias": (2 * hidden,)}
+    return random_state(shapes) | {"scale_x": np.float32([scale])}
+
+
+def min_gru_state():
+    return random_state({"to_hidden_and_gate.weight": (2 * HIDDEN, IN)})
+
+
+def rg_lru_state(library="transformers"):
+    shapes = [(IN,), *[(2, IN // 2, IN // 2), (2, IN // 2)] * 2]
+    return random_state(dict(zip(RG_LRU_KEYS[library].split(), shapes, strict=True)))
+
+
+def conv1d_state(taps=3):
+    return random_state({"weight": (IN, 1, taps), "bias": (IN,)})
 
 
 def sigmoid(x):
@@ -87,6 +124,67 @@ def authors_loop(weight_hh):
         h = np.maximum(x + weight_hh * h, 0)
         outputs.append(h)
     return np.stack(outputs, axis=1)
+
+
+def sru_loop(state):
+    (v_f, v_r), (b_f, b_r) = np.split(state["weight_c"], 2), np.split(state["bias"], 2)
+    c, outputs = 0, []
+    for x in X.swapaxes(0, 1):
+        z, f, r, *skip = np.moveaxis((x @ state["weight"]).reshape(BATCH, len(v_f), -1), -1, 0)
+        f, r = sigmoid(f + v_f * c + b_f), sigmoid(r + v_r * c + b_r)
+        c = f * c + (1 - f) * z
+        outputs.append(r * c + (1 - r) * (skip[0] if skip else state["scale_x"] * x))
+    return np.stack(outputs, axis=1)
+
+
+def min_gru_loop(weight, h):
+    outputs = []
+    for x in X.swapaxes(0, 1):
+        candidate, gate = np.split(x @ weight.T, 2, axis=1)
+        h = h + sigmoid(gate) * (np.where(candidate < 0, sigmoid(candidate), candidate + 0.5) - h)
+        outputs.append(h)
+    return np.stack(outputs, axis=1)
+
+
+def rg_lru_loop(a_param, a_weight, a_bias, input_weight, input_bias):
+    def gate(x, weights, biases):
+        heads = zip(np.split(x, len(weights), axis=1), weights, biases, strict=True)
+        return sigmoid(np.concatenate([part @ w + b for part, w, b in heads], axis=1))
+
+    outputs = []
+    for x in X.swapaxes(0, 1):
+        a = sigmoid(-a_param) ** (8 * gate(x, a_weight, a_bias))
+        new = gate(x, input_weight, input_bias) * x
+        outputs.append(a * outputs[-1] + np.sqrt(1 - a**2) * new if outputs else new)
+    return np.stack(outputs, axis=1)
+
+
+def conv1d_loop(weight, bias=0):
+    """With taps - 1 zeros at each end."""
+    taps = weight.shape[-1]
+    padded = np.pad(X.mT, [(0, 0), (0, 0), (taps - 1, taps - 1)])
+    windows = [padded[..., t : t + taps] for t in range(STEPS + taps - 1)]
+    return np.stack([(window * weight[:, 0]).sum(-1) + bias for window in windows], axis=1)
+
+
+def sru(hidden=IN, **options):
+    return SRU(IN, hidden, rngs=nnx.Rngs(0), **options)
+
+
+def min_gru(positive=True, use_bias=False):
+    return MinGRU(IN, HIDDEN, positive=positive, use_bias=use_bias, rngs=nnx.Rngs(0))
+
+
+def rg_lru(heads=2):
+    return RGLRU(IN, heads, rngs=nnx.Rngs(0))
+
+
+def causal_conv(taps=3, **options):
+    return CausalConv(IN, taps, rngs=nnx.Rngs(0), **options)
+
+
+def row_conv():
+    return RowConv(IN, 2, rngs=nnx.Rngs(0))
 
 
 def qrnn(**options):
@@ -201,6 +299,130 @@ def test_the_recurrence_matches_the_authors(implementation, key):
     assert_close(layer(X), authors_loop(state[key]), 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("hidden", "scale", "options"),
+    [(IN, 3**0.5, {}), (IN, 1, {"rescale": False}), (HIDDEN, 1.5, {})],
+    ids=["rescaled", "plain", "projected"],
+)
+def test_sru_matches_the_sru_package(hidden, scale, options):
+    state, layer = sru_state(hidden, scale), sru(hidden, **options)
+    load_torch_state(layer, state)
+    assert_close(layer(X), sru_loop(state), 1e-5)
+
+
+def test_min_gru_matches_lucidrains_and_takes_the_carry_as_it_is():
+    state, layer, start = min_gru_state(), min_gru(), np.full((BATCH, HIDDEN), 2, np.float32)
+    load_torch_state(layer, state)
+    assert_close(layer(X, initial_carry=start), min_gru_loop(*state.values(), start), 1e-5)
+
+
+@pytest.mark.parametrize("library", RG_LRU_KEYS)
+def test_rg_lru_matches_recurrentgemma(library):
+    state, layer = rg_lru_state(library), rg_lru()
+    load_torch_state(layer, dict(sorted(state.items(), reverse=True)))
+    assert_close(layer(X), rg_lru_loop(*state.values()), 1e-5)
+
+
+@pytest.mark.parametrize("taps", [1, 3, IN])
+def test_causal_conv_matches_the_start_of_a_padded_conv1d(taps):
+    state, layer = conv1d_state(taps), causal_conv(taps)
+    load_torch_state(layer, state)
+    assert_close(layer(X), conv1d_loop(**state)[:, :STEPS], 1e-5)
+
+
+def test_row_conv_matches_the_end_of_a_padded_conv1d():
+    state, layer = {"weight": conv1d_state()["weight"]}, row_conv()
+    load_torch_state(layer, state)
+    assert_close(layer(X), conv1d_loop(**state)[:, -STEPS:], 1e-5)
+
+
+def test_causal_conv_matches_recurrentgemma():
+    state, layer = random_state({"w": (IN, IN), "b": (IN,)}), causal_conv(IN)
+    load_torch_state(layer, state)
+    assert_close(layer(X), conv1d_loop(state["w"].T[:, None], state["b"])[:, :STEPS], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("build", "state"),
+    [
+        (sru, sru_state()),
+        (lambda: sru(HIDDEN), sru_state(HIDDEN)),
+        (min_gru, min_gru_state()),
+        (rg_lru, rg_lru_state()),
+        (rg_lru, rg_lru_state("recurrentgemma")),
+        (causal_conv, conv1d_state()),
+        (causal_conv, random_state({"w": (3, IN), "b": (IN,)})),
+    ],
+    ids=["sru", "projected_sru", "min_gru", "hf_rg_lru", "rg_lru", "conv1d", "gemma_conv"],
+)
+def test_each_key_is_needed_in_its_own_shape(build, state):
+    layer = build()
+    assert refusal(layer, state | {"other": X}) == ["extra key 'other'"]
+    for key, values in state.items():
+        others = {name: each for name, each in state.items() if name != key}
+        assert refusal(layer, others) == [f"missing key {key!r}"]
+        assert refusal(layer, state | {key: values[None]}) == [
+            f"{key!r} must have shape {values.shape}, got {(1, *values.shape)}"
+        ]
+
+
+@pytest.mark.parametrize("highway_bias", [None, -6.0, -1.0, 0.0, 0.123456789, 30.0])
+def test_another_highway_scale_is_refused_with_options_that_fit(highway_bias):
+    state = sru_state(scale=1 if highway_bias is None else np.sqrt(1 + 2 * np.exp(highway_bias)))
+    [problem] = refusal(sru(highway_bias=-5.0), state)
+    settings = (each.split("=") for each in problem.split("build it with ")[1].split(", "))
+    layer = sru(**{name: ast.literal_eval(value) for name, value in settings})
+    load_torch_state(layer, state)
+    assert_close(layer(X), sru_loop(state), 1e-5)
+
+
+@pytest.mark.parametrize("scale", [0, np.nan, np.inf])
+def test_a_highway_scale_that_no_options_give(scale):
+    [problem] = refusal(sru(), sru_state(scale=scale))
+    assert problem.endswith("highway by 1.732051: no options give that scale")
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.float64])
+def test_the_highway_scale_may_be_rounded_as_its_dtype_is(dtype):
+    state, layer = {key: each.astype(dtype) for key, each in sru_state().items()}, sru()
+    tensors = {key: gpu_parameter(each) for key, each in state.items()}
+    load_torch_state(layer, tensors)
+    np.testing.assert_array_equal(layer.v[...].ravel(), state["weight_c"].astype(np.float32))
+    assert "scale_x is 1.73" in refusal(sru(highway_bias=-0.1), tensors)[0]
+
+
+def test_options_that_we_lack_are_named():
+    for layer, state, key, option in [
+        (sru(), sru_state(), "weight_proj", "no n_proj"),
+        (sru(), sru_state(), "layer_norm.weight", "no layer_norm"),
+        (sru(), sru_state(), "custom_m.0.weight", "no custom_m"),
+        (min_gru(), min_gru_state(), "to_out.weight", "no output projection"),
+        (rg_lru(), rg_lru_state("recurrentgemma"), "a_imag_param", "no only_real=False"),
+    ]:
+        state = {f"rnn.{name}": each for name, each in (state | {key: X}).items()}
+        [problem] = refusal(layer, state, prefix="rnn.")
+        assert problem.startswith(f"extra key 'rnn.{key}': {type(layer).__name__} has {option}, ")
+
+    assert "bidirectional=True" in refusal(sru(HIDDEN), sru_state(2 * HIDDEN))[-1]
+    no_highway = sru_state(HIDDEN) | {"weight": np.ones((IN, 3 * HIDDEN))}
+    assert "has_skip_term=False" in refusal(sru(HIDDEN), no_highway)[-1]
+    dense = conv1d_state() | {"weight": np.ones((IN, IN, 3))}
+    assert "mixes channels" in refusal(causal_conv(), dense)[-1]
+
+
+def test_lucidrains_weights_are_refused_for_another_min_gru():
+    assert refusal(min_gru(positive=False, use_bias=True), min_gru_state()) == [
+        "its weights need positive=True, got False",
+        "its weights need use_bias=False, got True",
+    ]
+
+
+def test_another_number_of_heads_is_refused():
+    assert "'input_gate_bias' must have shape (1, 4), got (2, 2)" in refusal(
+        rg_lru(heads=1), rg_lru_state()
+    )
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, jnp.asarray, gpu_parameter])
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
 @pytest.mark.parametrize("param_dtype", [jnp.float32, jnp.bfloat16])
@@ -289,6 +511,8 @@ def test_a_value_must_be_real_numbers(value):
 def test_no_weights_are_dropped():
     assert refusal(indrnn(use_bias=False), haste_state()) == ["extra key 'bias'"]
     assert refusal(qrnn_layer(use_bias=False), fastai_layer_state()) == ["extra key 'linear.bias'"]
+    assert refusal(causal_conv(use_bias=False), conv1d_state()) == ["extra key 'bias'"]
+    assert refusal(row_conv(), conv1d_state()) == ["extra key 'bias'"]
     assert len(refusal(qrnn(), fastai_state(stacks=("layers", "layers_bwd")))) == 4
     both = random_state({"weight_hh": (IN,), "indrnn_cell.weight_hh": (IN,)})
     assert refusal(recurrence(), both) == ["extra key 'weight_hh'"]
