@@ -219,7 +219,11 @@ def plot(path: Path, prior: Prior, images: dict[str, np.ndarray], noise: float) 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "image", type=Path, nargs="?", help="an image to add noise to and denoise (default: camera)"
+        "image",
+        type=Path,
+        nargs="?",
+        help=f"an image to add noise to and denoise, of up to {photographs.MAX_PIXELS:,} pixels. "
+        "Its first frame is used, on white where it is transparent (default: camera)",
     )
     parser.add_argument("--noise", type=float, default=0.1, help="its level, where white is 1")
     parser.add_argument("--size", choices=["large", "small"], help="default: small on a CPU")

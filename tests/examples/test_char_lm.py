@@ -15,14 +15,15 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [(FRENCH, e) for e in [*UNICODE, "cp1252"]] + [(RUSSIAN, "cp1251"), (JAPANESE, "shift_jis")],
-    ids=lambda value: value if len(value) < 20 else "",
-)
-def test_encodings_and_line_endings(tmp_path, text, encoding, newline):
-    (tmp_path / "text").write_bytes(text.replace("\n", newline).encode(encoding))
-    assert text_data.read(tmp_path / "text") == text
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_encodings_and_line_endings(tmp_path, encoding, newline):
+    (tmp_path / "text").write_bytes(FRENCH.replace("\n", newline).encode(encoding))
+    assert text_data.read(tmp_path / "text") == FRENCH
+
+
+def test_joined_files_lose_every_byte_order_mark(tmp_path):
+    (tmp_path / "text").write_bytes(FRENCH.encode("utf-8-sig") * 2)
+    assert text_data.read(tmp_path / "text") == FRENCH * 2
 
 
 def test_a_file_cut_within_a_character(tmp_path, capsys):
@@ -31,13 +32,26 @@ def test_a_file_cut_within_a_character(tmp_path, capsys):
     assert "in the middle of a character" in capsys.readouterr().out
 
 
-def test_a_guess_is_reported_and_can_be_overruled(tmp_path, capsys):
-    (tmp_path / "text").write_bytes(FRENCH.encode("mac_roman"))
-    assert text_data.read(tmp_path / "text", "mac_roman") == FRENCH
-    assert not capsys.readouterr().out
-    (tmp_path / "text").write_bytes(FRENCH.encode("cp1252"))
-    text_data.read(tmp_path / "text")
-    assert "is not UTF-8. Reading it as" in capsys.readouterr().out
+def test_other_encodings_must_be_named(tmp_path):
+    for text, encoding, cause in [
+        (FRENCH, "cp1252", "line 1 has the byte 0xf9"),
+        (FRENCH, "mac_roman", "line 1 has the byte 0x9d"),
+        (RUSSIAN, "cp1251", "line 1 has the byte 0xc2"),
+        (RUSSIAN, "utf-16-le", "as utf-16-le does"),
+        (JAPANESE, "shift_jis", "line 1 has the byte 0x8c"),
+        (JAPANESE, "iso-2022-jp", "as iso-2022-jp does"),
+    ]:
+        (tmp_path / "text").write_bytes(text.encode(encoding))
+        with pytest.raises(text_data.TextError, match=f"{cause}.*--encoding"):
+            text_data.read(tmp_path / "text")
+        assert text_data.read(tmp_path / "text", encoding) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_stray_byte_is_refused_by_its_line(tmp_path, encoding):
+    (tmp_path / "text").write_bytes(FRENCH.encode(encoding) + b"\x92" + FRENCH.encode())
+    with pytest.raises(text_data.TextError, match="line 17 has the byte 0x92"):
+        text_data.read(tmp_path / "text")
 
 
 @pytest.mark.parametrize(
@@ -45,9 +59,9 @@ def test_a_guess_is_reported_and_can_be_overruled(tmp_path, capsys):
     [
         (None, [], "cannot read"),
         (b"", [], "200 characters or more, got 0"),
-        (np.random.default_rng(0).bytes(4000), [], "does not look like text"),
+        (np.random.default_rng(0).bytes(4000), [], "save it as plain text"),
         (FRENCH.encode(), ["--encoding", "klingon"], "unknown encoding"),
-        (FRENCH.encode(), ["--encoding", "ascii"], "can't decode"),
+        (FRENCH.encode(), ["--encoding", "ascii"], "not ascii text: line 1"),
         (FRENCH.encode(), ["--prompt", "Où?!"], r"the text lacks: \['!'\]"),
         (FRENCH.encode(), ["--prompt", "Ou\u0300?!"], r"the text lacks: \['!'\]$"),
     ],

@@ -77,6 +77,53 @@ def test_bad_archives(tmp_path, change, message):
         pixel_mnist.main(["--data", str(tmp_path / "mnist.npz")])
 
 
+def csv_lines(label_at=0, label="label", delimiter=","):
+    names = [f"pixel{index}" for index in range(784)]
+    names.insert(label_at, label)
+    rows = np.insert(IMAGES.reshape(6, 784), label_at, LABELS, 1)
+    return [delimiter.join(map(str, row)) for row in [names, *rows]]
+
+
+def test_csv_files(tmp_path):
+    plain = csv_lines()
+    numbered = [f"{number},{line}" for number, line in zip(["", *range(6)], plain, strict=True)]
+    quoted = [f'"{line}"' for line in csv_lines(delimiter='";"')]
+    for name, contents in {
+        "header.csv": "\n".join(plain).encode(),
+        "bare.csv": "\n".join(plain[1:]).encode(),
+        "last.csv": "\n".join(csv_lines(784)[1:]).encode(),
+        "middle.csv": "\n".join(csv_lines(9, "Label")).encode(),
+        "openml.csv.gz": gzip.compress("\n".join(csv_lines(784, "class")).encode()),
+        "pandas.csv": "\n".join(numbered).encode(),
+        "spreadsheet.CSV": ";\r\n".join([*quoted, ";;", ""]).encode("utf-8-sig"),
+        "unicode.txt": "\r\n".join(csv_lines(delimiter="\t")).encode("utf-16"),
+    }.items():
+        (tmp_path / name).write_bytes(contents)
+        training, held_out = mnist_data.load(tmp_path / name)
+        order = np.random.default_rng(0).permutation(6)
+        assert held_out.labels.tolist() == [LABELS[order[0]]], name
+        np.testing.assert_array_equal(training.labels, LABELS[order[1:]], name)
+        np.testing.assert_allclose(training.images, IMAGES[order[1:]] / 255, 1e-6, err_msg=name)
+
+
+def test_bad_csv_files(tmp_path):
+    header, *rows = csv_lines()
+    for lines, message in [
+        ([], "an image in each row"),
+        (["My digits", header, *rows], "one header at most"),
+        ([line.partition(",")[2] for line in [header, *rows]], "got 6 rows of 784 values"),
+        ([header, *rows[:4]], "expected 5 rows or more"),
+        ([f"id,{header}", *rows], "786 names in its header for 785 columns"),
+        ([header, *rows, rows[0][:900]], "number of columns changed"),
+        ([header, *rows, "n/a" + rows[0][1:]], "'n/a'"),
+        ([",".join(sorted(header.split(","))), *rows], "out of order"),
+        ([row.rpartition(",")[0] + ",1" for row in rows], "2 of the first and last columns"),
+    ]:
+        (tmp_path / "mnist.csv").write_text("\n".join(lines))
+        with pytest.raises(mnist_data.DataError, match=message):
+            mnist_data.load(tmp_path / "mnist.csv")
+
+
 def test_missing_files(tmp_path):
     for path, message in ((tmp_path, "no file named train-images"), (tmp_path / "x", "not exist")):
         with pytest.raises(mnist_data.DataError, match=message):
