@@ -4,9 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# 12 or 13 with an NVIDIA driver, and empty without one. CUDA 13 needs driver 580.
-CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
-	awk -F. 'NR == 1 && $$1 + 0 > 0 { print ($$1 >= 580 ? 13 : 12) }')
+# 12 or 13 with an NVIDIA driver, and empty without one. CUDA 13 needs driver 580, and no GPU below 7.5.
+CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	LC_ALL=C awk -F, '$$1 + 0 > 0 && cuda != 12 { cuda = ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? 13 : 12) } END { print cuda }')
 # A JAX series to install, such as 0.11. By default pip takes the newest.
 JAX ?=
 comma := ,

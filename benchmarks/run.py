@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import re
@@ -16,10 +17,13 @@ import jax
 import jax_ext
 from cases import (
     conv_cases,
+    decoding,
+    derivatives,
     first_use,
     growth,
     model_rows,
     potential_cases,
+    prefill,
     scan_cases,
     selective_cases,
     stacked_cache,
@@ -57,7 +61,14 @@ def all_rows(wants: PeerFilter) -> dict[str, workers.Prepare]:
     rows: dict[str, workers.Prepare] = {
         case.name: functools.partial(op_rows.prepare, case, cases[case], wants) for case in cases
     }
-    if jax.default_backend() == "cpu":
+    platform = jax.default_backend()
+    for op, (name, sizes) in itertools.product(decoding.OPS, decoding.SHAPES.items()):
+        rows[f"decoding/{op}/{name}"] = functools.partial(decoding.prepare, op, sizes)
+    for case, count in prefill.all_cases(platform):
+        rows[f"prefill/{case.name}"] = functools.partial(prefill.prepare, case, count, wants)
+    for kind, case in itertools.product(derivatives.KINDS, derivatives.all_cases(platform)):
+        rows[f"{kind}/{case.name}"] = functools.partial(derivatives.prepare, kind, case, wants)
+    if platform == "cpu":
         return rows
     for name, shape in model_rows.LAYER_SHAPES.items():
         rows[f"QRNNLayer/{name}"] = functools.partial(model_rows.qrnn_layer, shape, wants)
@@ -87,6 +98,8 @@ def describe(row: Row) -> str:
     def peer(name: str, times: Row) -> str:
         if "skipped" in times:
             return f"{name} skipped ({times['skipped']})"
+        if "both_us" not in times:
+            return f"{name} forward {times['forward_us']:.0f}"
         return f"{name} {times['both_us']:.0f}"
 
     verdict = f"{'met' if row['met'] else 'MISSED'}: {row['target']}" if "target" in row else ""

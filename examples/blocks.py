@@ -29,9 +29,9 @@ class GriffinMixer(nnx.Module):
     def initialize_carry(self, input_shape: tuple[int, ...]) -> Carry:
         return self.conv.initialize_carry(input_shape), self.rg_lru.initialize_carry(input_shape)
 
-    def __call__(self, x: Array, *, initial_carry: Carry) -> tuple[Carry, Array]:
-        window, y = self.conv(self.value(x), initial_carry=initial_carry[0])
-        state, y = self.rg_lru(y, initial_carry=initial_carry[1])
+    def __call__(self, x: Array, *, initial_carry: Carry, **options: Any) -> tuple[Carry, Array]:
+        window, y = self.conv(self.value(x), initial_carry=initial_carry[0], **options)
+        state, y = self.rg_lru(y, initial_carry=initial_carry[1], **options)
         return (window, state), y * jax.nn.gelu(self.gate(x))
 
 
@@ -59,8 +59,8 @@ class Block(nnx.Module):
         )
         self.dropout = nnx.Dropout(dropout, rngs=rngs)
 
-    def __call__(self, carry: Carry, x: Array) -> tuple[Carry, Array]:
-        carry, mixed = self.mixer(self.norm(x), initial_carry=carry)
+    def __call__(self, carry: Carry, x: Array, **options: Any) -> tuple[Carry, Array]:
+        carry, mixed = self.mixer(self.norm(x), initial_carry=carry, **options)
         x += self.dropout(self.output(mixed))
         return carry, x + self.dropout(self.perceptron(x))
 
@@ -88,9 +88,9 @@ class ResidualStack(nnx.Module):
         shape = (*input_shape[:-1], self.widen.out_features)
         return [block.mixer.initialize_carry(shape) for block in self.blocks]
 
-    def __call__(self, x: Array, *, initial_carry: Carry) -> tuple[Carry, Array]:
+    def __call__(self, x: Array, *, initial_carry: Carry, **options: Any) -> tuple[Carry, Array]:
         x, carries = self.widen(x), []
         for block, start in zip(self.blocks, initial_carry, strict=True):
-            carry, x = block(start, x)
+            carry, x = block(start, x, **options)
             carries.append(carry)
         return carries, self.norm(x)

@@ -60,7 +60,7 @@ class LanguageModel(nnx.Module):
         self,
         symbols: int,
         recipe: Recipe,
-        implementation: Literal["kernel", "xla"],
+        implementation: Literal["kernel", "xla"] | None,
         rngs: nnx.Rngs,
         cell: str = "qrnn",
     ) -> None:
@@ -81,9 +81,9 @@ class LanguageModel(nnx.Module):
     def initialize_carry(self, streams: int) -> Carry:
         return self.stack.initialize_carry((streams, EMBEDDING))
 
-    def __call__(self, carry: Carry, tokens: Array) -> tuple[Carry, Array]:
+    def __call__(self, carry: Carry, tokens: Array, **options: Any) -> tuple[Carry, Array]:
         """The next carry, and the logits of the character after each of `tokens`."""
-        carry, features = self.stack(self.embed(tokens), initial_carry=carry)
+        carry, features = self.stack(self.embed(tokens), initial_carry=carry, **options)
         return carry, self.head(features)
 
 
@@ -161,7 +161,7 @@ def sample(model: LanguageModel, prompt: Array, key: Array, length: int) -> Arra
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, nargs="?", help="a text file (default: Shakespeare)")
-    parser.add_argument("--encoding", help="the file's encoding (default: detected)")
+    parser.add_argument("--encoding", help="such as cp1252 (default: UTF-8, -16 or -32)")
     parser.add_argument("--cell", choices=STACKS, default="qrnn", help="default: qrnn")
     parser.add_argument("--size", choices=["large", "small"], help="default: small on a CPU")
     parser.add_argument("--steps", type=int, help="training steps (default: set by size and text)")

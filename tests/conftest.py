@@ -11,6 +11,7 @@ import jax
 import pytest
 
 import pairwise
+from jax_ext._core import primitive
 from problems import CELLS
 from subjects import SUBJECTS, Subject
 
@@ -45,6 +46,7 @@ def pytest_addoption(parser):
         default=240,
         help="how many calls the drawn tests make in all",
     )
+    parser.addoption("--fastest", action="store_true", help="mark every test as `fastest`")
     parser.addoption("--steps", type=int, default=96, help="how many steps are drawn for `scan`")
 
 
@@ -118,6 +120,13 @@ def forget_compiled_programs():
     """Thousands of them take gigabytes, and slow down every later compilation."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def default_to_the_kernels(request, monkeypatch):
+    """Tests' arrays are small, and most tests are about the kernels."""
+    if not (request.node.get_closest_marker("fastest") or request.config.option.fastest):
+        monkeypatch.setattr(primitive, "prefers_plain_jax", lambda *_: False)
 
 
 @pytest.fixture(params=["kernel", "xla"])

@@ -51,7 +51,7 @@ class ConvCase(Case):
     def baseline(self) -> Case | None:
         return dataclasses.replace(self, option="") if self.option == "packed" else None
 
-    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
+    def function(self, implementation: str | None = "kernel") -> Callable[..., Array]:
         op, options = getattr(jax_ext, self.op), KEYWORDS.get(self.option, {})
         return functools.partial(op, implementation=implementation, **options)
 

@@ -77,7 +77,7 @@ class PotentialCase(Case):
 
 def all_cases(platform: str) -> list[Case]:
     if platform == "cpu":
-        return [PotentialCase("potential_broad", "patches")]
+        return [PotentialCase(op, shape) for shape in ("patches", "images") for op in SIGMAS]
     options = ("", "channels_last", "score", "each_sigma")
     return [
         *(PotentialCase(op, "images", option=option) for option in options for op in SIGMAS),

@@ -66,11 +66,6 @@ OPTION_ALLOWANCE = 1.1
 
 class ScanCase(Case):
     @property
-    def shape(self) -> tuple[int, ...]:
-        rows, steps, channels = self.sizes
-        return (steps, rows, channels) if self.option == "time_major" else (rows, steps, channels)
-
-    @property
     def passes(self) -> float:
         """A mask of bools is read once in each direction."""
         mask_passes = 2 / jnp.dtype(self.dtype).itemsize if self.option == "zoneout" else 0
@@ -81,8 +76,8 @@ class ScanCase(Case):
         # Among millions of steps, a few land within rounding of ReLU's kink. Their gradients flip.
         return max(super().tolerance, 3e-3 if self.op == "indrnn_relu" else 0)
 
-    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
-        flags = {FLAGS[self.option]: True} if self.option in FLAGS else {}
+    def function(self, implementation: str | None = "kernel") -> Callable[..., Array]:
+        flags = {keyword: True for option, keyword in FLAGS.items() if self.has(option)}
         return functools.partial(OPS[self.op].function, implementation=implementation, **flags)
 
     def draw(self, keys: Keys) -> Inputs:
@@ -105,16 +100,19 @@ class ScanCase(Case):
             operands = jnp.exp(lax.complex(-0.001 - 0.1 * decay, 2 * jnp.pi * turn)), data()
         elif self.op.startswith("indrnn"):
             u, bias = (jax.random.uniform(next(keys), (channels,)) for _ in range(2))
-            operands = data(), u, bias - 0.5
+            # These channels have two stable states, and weak inputs leave them in one.
+            remembers = self.has("never_forgets")
+            operands = (data() / 100, u + 2, bias / 100) if remembers else (data(), u, bias - 0.5)
         else:
             gate, values = jax.nn.sigmoid(data()), data()
             operands = (gate, values) if self.op == "linear_scan" else (values, gate)
 
         options = {}
-        if self.option == "lengths":
+        if self.has("lengths"):
             options["seq_lengths"] = jax.random.randint(next(keys), (rows,), steps // 2, steps + 1)
-        elif self.option == "segments":
-            options["segment_ids"] = segment_ids(next(keys), (rows, steps), steps / 4)
+        elif self.has("segments"):
+            ids = segment_ids(next(keys), (rows, steps), steps / 4)
+            options["segment_ids"] = ids if self.time_axis else ids.T
         elif self.option == "zoneout":
             options["zoneout_mask"] = jax.random.bernoulli(next(keys), 0.9, self.shape)
         elif self.option == "carry":
@@ -125,6 +123,8 @@ class ScanCase(Case):
     def verdict(self, row: Row) -> Row:
         if jax.default_backend() == "cpu":
             return all_of(within(OPS[self.op].cpu_target, row), ahead_of_plain_jax(row))
+        if self.op in SERIAL_OPS and self.shape_name == "long" and not self.option:
+            return within(2, row)
         if (limit := OPS[self.op].step_target) and self.shape_name not in ("words", "wide"):
             step = 1e3 * row["forward_us"] / self.sizes[1]
             return {"target": f"{step:.1f} of {limit} ns a step", "met": step <= limit}
@@ -140,6 +140,7 @@ def all_cases(platform: str) -> list[Case]:
     return [
         *(ScanCase(op, name) for op in real for name in MAIN_SHAPES),
         *(ScanCase("complex_scan", name, "complex64") for name in ("wide", "long")),
+        ScanCase("indrnn_tanh", "long", option="never_forgets"),
         *(ScanCase(op, "odd") for op in parallel),
         *(ScanCase(op, name, "bfloat16") for op in real for name in MAIN_SHAPES),
         *(ScanCase("indrnn_relu", name, option=each) for each in OPTIONS for name in MAIN_SHAPES),

@@ -56,7 +56,7 @@ class SelectiveCase(Case):
         is_packed = self.option == "packed"
         return SelectiveCase(self.op, self.shape_name, self.dtype) if is_packed else None
 
-    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
+    def function(self, implementation: str | None = "kernel") -> Callable[..., Array]:
         return functools.partial(as_in_mamba, implementation=implementation)
 
     def draw(self, keys: Keys) -> Inputs:

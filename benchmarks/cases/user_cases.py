@@ -49,15 +49,6 @@ class UserCase(Case):
         return (CELLS | COPIES)[self.cell_name]
 
     @property
-    def time_axis(self) -> int:
-        return 0 if self.option == "time_major" else 1
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        rows, steps, channels = self.sizes
-        return (rows, steps, channels) if self.time_axis else (steps, rows, channels)
-
-    @property
     def passes(self) -> float:
         inputs = jax.eval_shape(lambda: self.cell.inputs(lambda: jnp.zeros(1, self.dtype)))
         input_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(inputs))
@@ -75,7 +66,7 @@ class UserCase(Case):
             return None
         return ScanCase(self.cell_name, *dataclasses.astuple(self)[1:])
 
-    def function(self, implementation: str = "kernel") -> Callable[..., Array]:
+    def function(self, implementation: str | None = "kernel") -> Callable[..., Array]:
         options: Row = {"time_major": not self.time_axis, "implementation": implementation}
         return self.with_scan(functools.partial(jax_ext.scan, **options))
 
@@ -115,6 +106,8 @@ class UserCase(Case):
             return {"target": f"{limit} µs", "met": row["both_us"] <= limit}
         if self.shape_name == "wide":
             return within(TARGETS[self.cell_name][1], row)
+        if self.shape_name == "long":
+            return within(2, row)
         return within(1.2, row) if self.cell_name == "lif" else ahead_of(2, "associative_scan", row)
 
 
@@ -132,6 +125,7 @@ def all_cases(platform: str) -> list[Case]:
     return [
         *cases(TARGETS, ["pixels", "wide"]),
         *cases(["lif"], ["4096x8x1024"], ["time_major"]),
+        *cases(["lif"], ["long"], [""]),
         *cases(["biquad"], ["64x160000x1"]),
         *cases(["linoss"], ["4x17984x64"]),
         *cases(["advantage"], ["1x1024x4096"], ["time_major"]),

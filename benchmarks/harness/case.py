@@ -46,6 +46,7 @@ class Case(abc.ABC):
     shape_name: str
     dtype: str = "float32"
     option: str = ""
+    """Several are joined by `+`."""
 
     @property
     def name(self) -> str:
@@ -56,10 +57,23 @@ class Case(abc.ABC):
         """From a name in `SHAPES`, or one such as `8x100x3`."""
         return SHAPES.get(self.shape_name) or tuple(map(int, self.shape_name.split("x")))
 
+    def has(self, option: str) -> bool:
+        return option in self.option.split("+")
+
+    @property
+    def time_axis(self) -> int:
+        return 0 if self.has("time_major") else 1
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The output's, in the case's layout."""
-        return self.sizes
+        rows, steps, channels = self.sizes
+        return (rows, steps, channels) if self.time_axis else (steps, rows, channels)
+
+    @property
+    def implementation(self) -> str | None:
+        """The one that is timed."""
+        return "kernel"
 
     @property
     @abc.abstractmethod
@@ -80,7 +94,7 @@ class Case(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def function(self, implementation: str = "kernel") -> Callable[..., Any]: ...
+    def function(self, implementation: str | None = "kernel") -> Callable[..., Any]: ...
 
     @abc.abstractmethod
     def draw(self, keys: Keys) -> Inputs: ...
@@ -96,6 +110,11 @@ class Case(abc.ABC):
         """Enough sets to defeat the caches. Drawing them must not overlap with what is timed."""
         copies = timing.copies_needed(self.output_bytes)
         return jax.block_until_ready(list(map(self.inputs, range(copies))))
+
+
+def name_of(sizes: Iterable[int]) -> str:
+    """The `shape_name` that has these `sizes`."""
+    return "x".join(map(str, sizes))
 
 
 def within(multiple: float, row: Row) -> Row:

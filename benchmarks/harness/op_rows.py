@@ -46,10 +46,15 @@ def _checked(contender: Contender, case: Case, inputs: Inputs, expected: Any) ->
 
 
 def prepare(case: Case, peers: Peers, wants: PeerFilter) -> Measure:
+    with_its_dtype = jax.enable_x64(case.dtype == "float64")
+    return with_its_dtype(with_its_dtype(_prepare)(case, peers, wants))
+
+
+def _prepare(case: Case, peers: Peers, wants: PeerFilter) -> Measure:
     inputs = case.inputs(0)
     expected = jax.block_until_ready(of_jax(case.function("xla")).both(*inputs))
     check = functools.partial(_checked, case=case, inputs=inputs, expected=expected)
-    ours = of_jax(case.function())
+    ours = of_jax(case.function(case.implementation))
     time_ours = check(ours)
     peer_timers, skipped = ready(
         lambda name: list(map(check, peers[name](case))), filter(wants, peers)

@@ -69,7 +69,8 @@ def torch_compile(case: Case) -> Iterator[Contender]:
 
 
 def peers_of(case: Case) -> Peers:
-    if case.option:
+    # On a CPU, the images would take plain JAX minutes and over 10 GB.
+    if case.option or (jax.default_backend(), case.shape_name) == ("cpu", "images"):
         return {}
     return {
         "JAX, K as an axis": components_as_an_axis,

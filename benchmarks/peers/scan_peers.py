@@ -58,7 +58,7 @@ def lax_scan(case: Case) -> Iterator[Contender]:
         return loop(unroll, lambda h, x: activation(x + bias + u * h), x)
 
     def swap(arrays: Any) -> Any:
-        return jax.tree.map(lambda x: x.swapaxes(0, 1) if x.ndim == 3 else x, arrays)
+        return jax.tree.map(lambda x: x.swapaxes(0, case.time_axis) if x.ndim == 3 else x, arrays)
 
     unrolls = UNROLLS[jax.default_backend()]
     # A loop that is unrolled whole has no launch gaps to count.
@@ -73,9 +73,9 @@ def associative_scan(case: Case) -> Iterator[Contender]:
         return late[0] * early[0], late[0] * early[1] + late[1]
 
     def scan(a: Array, b: Array) -> Array:
-        return lax.associative_scan(combine, (a, b), axis=1)[1]
+        return lax.associative_scan(combine, (a, b), axis=case.time_axis)[1]
 
-    yield of_jax(lambda *xs: scanned(scan, *coefficients(case.op, in_jax(time_axis=1), *xs)))
+    yield of_jax(lambda *xs: scanned(scan, *coefficients(case.op, in_jax(case.time_axis), *xs)))
 
 
 def accelerated_scan(case: Case) -> Iterator[Contender]:
@@ -159,14 +159,17 @@ def thread_per_column(case: Case) -> Iterator[Contender]:
         )
 
 
+def in_plain_jax(case: Case) -> Peers:
+    is_affine = case.op != "sru" and not case.op.startswith("indrnn")
+    return {"lax.scan": lax_scan} | ({"associative_scan": associative_scan} if is_affine else {})
+
+
 def peers_of(case: Case) -> Peers:
     if case.dtype == "bfloat16" or case.option:
         return {}
+    peers = in_plain_jax(case)
     if case.op.startswith("indrnn"):
-        return {"lax.scan": lax_scan, "thread per column": thread_per_column}
-    if case.op == "sru":
-        return {"lax.scan": lax_scan}
-    peers: Peers = {"lax.scan": lax_scan, "associative_scan": associative_scan}
+        return peers | {"thread per column": thread_per_column}
     if case.op == "linear_scan":
         return peers | {"accelerated-scan": accelerated_scan, "fla HGRN": fla_hgrn}
     if case.op in ("min_gru", "rg_lru"):

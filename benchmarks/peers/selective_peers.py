@@ -78,12 +78,14 @@ def mamba_ssm(_: Case) -> Iterator[Contender]:
     )
 
 
+IN_JAX: Peers = {"lax.scan": lax_scan, "associative_scan": associative_scan}
+
+
 def peers_of(case: Case) -> Peers:
-    in_jax: Peers = {"lax.scan": lax_scan, "associative_scan": associative_scan}
     if jax.default_backend() == "cpu":
-        return in_jax
+        return IN_JAX
     if case.option or case.shape_name not in TARGETS:
         return {}
     if (case.shape_name, case.dtype) != (USUAL, "bfloat16"):
         return {"mamba_ssm": mamba_ssm}
-    return in_jax | {"linear_scan": linear_scan, "mamba_ssm": mamba_ssm}
+    return IN_JAX | {"linear_scan": linear_scan, "mamba_ssm": mamba_ssm}

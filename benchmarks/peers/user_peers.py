@@ -66,5 +66,5 @@ def peers_of(case: Case) -> Peers:
     assert isinstance(case, UserCase)
     if case.cell_name in COPIES:
         return {}
-    is_long = case.sizes[1] > 10_000
+    is_long = case.sizes[1] > 10_000 and case.cell_name != "lif"
     return {"associative_scan": associative_scan} if is_long else {"lax.scan": lax_scan}

@@ -9,6 +9,8 @@ from cases.scan_cases import SERIAL_OPS
 from harness.case import Case
 
 SOLO, SERIAL, PARALLEL, SPLIT = range(4)
+OVERLAPPED = (1024, 2048, 4096)
+"""That engine goes by the length of its chunks."""
 WALKING_OPS = (*SERIAL_OPS, "scan_lif", "scan_adaptive_lif", "scan_wkv")
 
 Numbers = tuple[int, ...]
@@ -54,7 +56,8 @@ def _scan_plans(case: Case, backward: bool) -> Plans:
     if case.sizes[1] <= 128:
         blocks = [(SOLO, 1, 1), (SOLO, 8, 1)]
     elif not backward and case.op in WALKING_OPS:
-        blocks = [(SERIAL, 4, 1), (SERIAL, 8, 1)]
+        chunks = OVERLAPPED if case.sizes[1] > 10_000 else ()
+        blocks = [(SERIAL, 4, 1), (SERIAL, 8, 1), *((steps, 4, 1) for steps in chunks)]
     elif case.sizes[1] > 10_000:
         blocks = [(SPLIT, 8, 1), (SPLIT, 16, 1), (SPLIT, 16, 2)]
     widths = (2, 4) if case.dtype == "bfloat16" else (1, 2)

@@ -62,10 +62,13 @@ def indrnn(
             which outputs 0, gets gradient 0 and changes nothing else.
         segment_ids: Integers `[..., T]`. A run of equal ids is a segment, and a negative id is
             padding. The first segment starts from `initial_carry`, and the others from 0.
+        num_segments: A static S, for a carry for each id below it. Carries and `reset_carry` then
+            have an axis of that size after the batch axes. Each segment starts from its own entry,
+            and leaves its last state there.
         reverse: Whether to consume the last step first. Outputs stay in the order of `x`.
         time_major: Whether `x` is `[T, ..., D]` and `segment_ids` is `[T, ...]`.
-        implementation: `None` runs our kernels on CPU and CUDA, and plain JAX elsewhere.
-            `"kernel"` runs our kernels or fails. `"xla"` runs plain JAX, and allows `jax.jvp`.
+        implementation: `"kernel"` runs our kernels or fails, and `"xla"` runs plain JAX. `None`
+            takes the fastest: on CPU and CUDA, the kernels for all but the smallest calls.
 
     Returns:
         Each step's state, with the shape and dtype of `x` (float32 for integers). With

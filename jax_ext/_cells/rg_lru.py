@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jax_ext._cells.recurrence import Recurrence
 from jax_ext._core import checks
 from jax_ext._core.spec import Arrays
+from jax_ext._sequence.entries import Entries
 from jax_ext._sequence.options import Sequences
 from jax_ext._sequence.signature import SequenceOptions, sequence_op
 from jax_ext._sharding.operands import sharded_like
@@ -64,7 +65,9 @@ def _step(
 
 def _prepare(operands: Arrays, sequences: Sequences, dtype: np.dtype) -> Arrays:
     own = {"rate": RATE_SCALE * jax.nn.softplus(operands["a_param"].astype(dtype))}
-    if (is_fresh := sequences.fresh_steps()) is not None:
+    if sequences.num_segments is not None:
+        own["is_fresh"] = Entries.of(sequences).fresh_steps()
+    elif (is_fresh := sequences.fresh_steps()) is not None:
         own["is_fresh"] = is_fresh
     return {name: operands[name] for name in _CELL.data} | own
 
@@ -125,4 +128,9 @@ def _parts(carry: RGLRUCarry | ArrayLike | None) -> tuple[ArrayLike | None, Arra
 
 @functools.partial(jax.jit, keep_unused=True)  # The state says which devices to run on.
 def _ends_started(state: Array, sequences: Sequences) -> Array:
-    return sharded_like(state, list(range(state.ndim - 1)), Sequences.ends_started, sequences)
+    def started(sequences: Sequences) -> Array:
+        has_entries = sequences.num_segments is not None
+        own = Entries.of(sequences).has_steps if has_entries else sequences.has_steps()
+        return sequences.started(own)
+
+    return sharded_like(state, list(range(state.ndim - 1)), started, sequences)

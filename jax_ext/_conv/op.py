@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_ext._conv import heads
 from jax_ext._conv.passes import ConvPass
 from jax_ext._conv.spec import saves_slopes
 from jax_ext._core import derivative
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import data_dtype, state_dtype
 from jax_ext._core.spec import Arrays
-from jax_ext._sequence.last_steps import last_steps
+from jax_ext._sequence.last_steps import with_last_steps
 from jax_ext._sequence.options import Sequences
 from jax_ext._sequence.steps import StepFlag, first_valid_turn, with_rank
 from jax_ext._sharding.operands import sharded_like
@@ -48,9 +49,13 @@ def convolve(
     )
 
     def op(x: Array, w: Array, bias: Array | None, sequences: Sequences) -> Any:
+        x, carry = with_last_steps(x.astype(data), sequences) if return_carry else (x, None)
         operands = {"x": x.astype(spec.data_dtype)} | _parameters(spec, w, bias, x.ndim)
-        output = derivative.run(spec, operands | _options(spec, sequences))["output"].astype(data)
-        return (last_steps(x.astype(data), sequences), output) if return_carry else output
+        operands |= _options(spec, operands["w"], sequences)
+        count = operands["starts"].shape[spec.time_axis] if "starts" in operands else None
+        results = derivative.run(dataclasses.replace(spec, entry_count=count), operands)
+        output = results["output"].astype(data)
+        return (carry, output) if return_carry else output
 
     return sharded_like(x, sequences.result_axes(return_carry), op, x, w, bias, sequences)
 
@@ -63,13 +68,15 @@ def _parameters(spec: ConvPass, w: Array, bias: Array | None, rank: int) -> Arra
     return parameters
 
 
-def _options(spec: ConvPass, sequences: Sequences) -> Arrays:
+def _options(spec: ConvPass, w: Array, sequences: Sequences) -> Arrays:
     """The sequence options, as the operands of docs/ffi.md."""
     flags = dataclasses.replace(sequences, initial_carry=None).flags()
     options = {} if flags is None else {"flags": flags}
     carry, steps = sequences.start(spec.data_dtype), sequences.shape[spec.time_axis]
     if carry is None or spec.taps == 1 or steps == 0:
         return options
+    if sequences.num_segments is not None:
+        return heads.operands(spec, w, carry, sequences)
     if flags is None:
         return {"initial_carry": carry}
     first_step = first_valid_turn(~StepFlag.PADDING.marks(flags), spec.time_axis, spec.reverse)

@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ext._conv.spec import ConvSpec
+from jax_ext._conv.spec import MAX_UNROLLED_TAPS, ConvSpec
 from jax_ext._core.roles import cotangent
 from jax_ext._core.spec import Arrays
+from jax_ext._core.tables import looked_up
 from jax_ext._sequence.steps import StepFlag, positions_along
-
-# XLA fuses this many shifted adds well. Wider filters loop, which keeps compile times short.
-_MAX_UNROLLED_TAPS = 32
 
 
 def run(spec: ConvSpec, operands: Arrays) -> Arrays:
@@ -20,7 +18,7 @@ def run(spec: ConvSpec, operands: Arrays) -> Arrays:
 
 def _forward(spec: ConvSpec, operands: Arrays) -> Arrays:
     z = _pre_activation(spec, operands)
-    return {"output": jax.nn.silu(z), "slopes": _silu_slope(z)} if spec.silu else {"output": z}
+    return {"output": jax.nn.silu(z), "slopes": silu_slope(z)} if spec.silu else {"output": z}
 
 
 def _backward(spec: ConvSpec, operands: Arrays) -> Arrays:
@@ -33,12 +31,12 @@ def _backward(spec: ConvSpec, operands: Arrays) -> Arrays:
         lambda moved: jnp.broadcast_to(_pre_activation(spec, operands | moved), shape), moving
     )
     if spec.silu:
-        slopes = operands["slopes"] if "slopes" in operands else _silu_slope(z)
+        slopes = operands["slopes"] if "slopes" in operands else silu_slope(z)
         d_output = _without_padding(d_output, operands) * slopes.astype(spec.state_dtype)
     return {cotangent(name): gradient for name, gradient in pull_back(d_output)[0].items()}
 
 
-def _silu_slope(z: Array) -> Array:
+def silu_slope(z: Array) -> Array:
     gate = jax.nn.sigmoid(z)
     return gate * (1 + z * (1 - gate))
 
@@ -67,13 +65,16 @@ def _pre_activation(spec: ConvSpec, operands: Arrays) -> Array:
             seen = jnp.where(spec.taps - tap <= reach, seen, 0)
         return seen * lax.dynamic_index_in_dim(w, tap, axis)
 
-    if spec.taps <= _MAX_UNROLLED_TAPS:
+    if spec.taps <= MAX_UNROLLED_TAPS:
         z = sum(map(term, range(1, spec.taps)), term(0))
     else:
         # Or the gradient would keep a shifted copy of x for each tap.
         term = jax.checkpoint(term, prevent_cse=False)
         z = lax.fori_loop(1, spec.taps, lambda tap, z: z + term(tap), term(0))
-    return _without_padding(in_order(z + operands.get("bias", 0)), operands)
+    z = in_order(z + operands.get("bias", 0))
+    if "starts" in operands:
+        z += looked_up(operands["starts"], operands["entries"], axis)
+    return _without_padding(z, operands)
 
 
 def _history(spec: ConvSpec, x: Array, operands: Arrays) -> Array:

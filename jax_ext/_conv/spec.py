@@ -14,6 +14,11 @@ from jax_ext._core.checks import Shape
 from jax_ext._core.roles import Kind, Role
 from jax_ext._core.spec import Arrays, Names, Run, SequencePass
 
+MAX_UNROLLED_TAPS = 32
+"""XLA fuses this many shifted adds well. Wider filters loop, which keeps compile times short."""
+_NARROW_STEP = {False: 32, True: 8}
+"""From steps of so many elements, the kernels win on a CPU. The key is `backward`."""
+
 
 def saves_slopes(taps: int, silu: bool) -> bool:
     """Whether the forward pass keeps SiLU's slopes, which take the data's dtype."""
@@ -38,6 +43,8 @@ class ConvSpec(SequencePass):
             "bias": Role(Kind.PARAM, state),
             "initial_carry": Role(Kind.ROWS, data, slots=lambda _: self.taps - 1),
             "flags": Role(Kind.STEPS, np.dtype(np.uint8)),
+            "entries": Role(Kind.STEPS, np.dtype(np.int32)),
+            "starts": Role(Kind.ROWS, state, slots=lambda _: self.entry_count or 0),
             "first_step": Role(Kind.ROWS, np.dtype(np.int32)),
         }
 
@@ -58,10 +65,22 @@ class ConvSpec(SequencePass):
         allowance = max_dim(size * self.data_dtype.itemsize // 21, 10**6) // value_bytes
         return max_dim(reaches, min_dim(allowance, reaches + size * (self.taps + 1)))
 
+    def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+        """On a CPU, XLA's vectors also run along time, and ours only across a step."""
+        step = math.prod(self.output_shape(operands)[self.time_axis + 1 :])
+        is_narrow = on_one_cpu and "flags" not in operands and step < _NARROW_STEP[self.backward]
+        return (is_narrow or self.has_at_most(1, operands)) and self.taps <= MAX_UNROLLED_TAPS
+
+    @property
+    def saved(self) -> Names:
+        return ("slopes",) if saves_slopes(self.taps, self.silu) else ()
+
     def saving(self, operands: Names) -> tuple[Self, Names]:
-        saved = ("slopes",) if saves_slopes(self.taps, self.silu) else ()
-        return dataclasses.replace(self, results=self.results + saved), operands + saved
+        return dataclasses.replace(self, results=("output", *self.saved)), operands + self.saved
 
     def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
-        needs_x = "d_w" in self.results or (self.silu and "slopes" not in kept)
+        needs_x = "d_w" in self.results or self.silu
         return run(self, {n: x for n, x in kept.items() if n != "x" or needs_x} | cotangents)
+
+    def giving(self, used: Names) -> Self:
+        return dataclasses.replace(self, results=used) if self.backward else self

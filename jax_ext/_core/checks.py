@@ -115,9 +115,13 @@ def shape(name: str, value: Array, expected: Shape, meaning: str) -> None:
 
 
 def broadcasts(name: str, value: Array, target: Shape, meaning: str) -> None:
-    sizes = zip(reversed(value.shape), reversed(target), strict=False)
-    if value.ndim > len(target) or any(size not in (1, full) for size, full in sizes):
+    if not fits(value.shape, target):
         raise ValueError(f"{name} must broadcast to {target} ({meaning}), got shape {value.shape}")
+
+
+def fits(shape: Shape, target: Shape) -> bool:
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in sizes)
 
 
 def choice(name: str, value: Any, options: Collection[str | None]) -> None:

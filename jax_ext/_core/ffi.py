@@ -2,10 +2,23 @@
 
 import jax
 
-from jax_ext._core.spec import Arrays, Pass
+from jax_ext._core import tables
+from jax_ext._core.spec import Arrays, Pass, SequencePass
 
 
 def run(spec: Pass, operands: Arrays) -> Arrays:
+    summed = tuple(filter(tables.is_start_gradient, spec.results))
+    if not (summed and isinstance(spec, SequencePass) and spec.entry_count):
+        return _call(spec, operands)
+
+    def call(flags: jax.Array, is_extra: bool) -> Arrays:
+        return _call(spec.giving(summed) if is_extra else spec, operands | {"flags": flags})
+
+    flags, entries = jax.numpy.broadcast_arrays(operands["flags"], operands["entries"])
+    return tables.summed_over_runs(call, flags, entries, spec.entry_count, spec.time_axis)
+
+
+def _call(spec: Pass, operands: Arrays) -> Arrays:
     operands = spec.for_kernels(operands)
     shape = spec.output_shape(operands)
     results = {

@@ -13,8 +13,8 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
-from jax_ext._core.dtypes import complex_if_any
-from jax_ext._core.roles import Kind, cotangent, tangent
+from jax_ext._core.linear_map import without_zeros
+from jax_ext._core.roles import Kind, cotangent
 from jax_ext._core.shards import ShardedPass
 from jax_ext._core.spec import Arrays, Names, Pass, Run, flat
 from jax_ext._sharding import partitioner
@@ -38,19 +38,10 @@ def pull_back(
     spec = dataclasses.replace(spec, backward=True, results=tuple(map(cotangent, wanted)))
     gradients = spec.pulled_back(residuals, cotangents, bind)
     return {
-        name: _sum_to(gradients[cotangent(name)], like, spec)
+        name: spec.summed_to(like, gradients[cotangent(name)])
         for name, like in wanted.items()
         if cotangent(name) in gradients
     }
-
-
-def _sum_to(gradient: Array, operand: Any, spec: Pass) -> Array:
-    """Sums an operand's gradient over the axes along which the operand broadcasts."""
-    axes = tuple(axis for axis, size in enumerate(operand.shape) if size != gradient.shape[axis])
-    if axes:
-        dtype = complex_if_any(spec.state_dtype, gradient.dtype)
-        gradient = gradient.astype(dtype).sum(axes, keepdims=True)
-    return gradient.astype(operand.dtype)
 
 
 def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[ShapedArray]:
@@ -68,12 +59,7 @@ def _abstract_eval(*operands: ShapedArray, spec: Pass, names: Names) -> list[Sha
 
 
 def _batch(
-    primitive: Primitive,
-    values: Sequence[Array],
-    axes: Sequence[int | None],
-    *,
-    spec: Pass,
-    names: Names,
+    values: Sequence[Array], axes: Sequence[int | None], *, spec: Pass, names: Names
 ) -> tuple[list[Array], list[int]]:
     """Makes the mapped axis one more batch axis. Unmapped operands broadcast along it for free."""
     mapped = {name: axis for name, axis in zip(names, axes, strict=True) if axis is not None}
@@ -90,68 +76,23 @@ def _batch(
     # Parameters that all members share have one gradient, unless the backward pass is mapped too.
     maps_params = any(spec.role(name).kind is Kind.PARAM for name in mapped)
     spec = spec.with_batch_axis(new_axis, is_group=spec.backward or maps_params)
-    results = primitive.bind(*map(place, values, axes), spec=spec, names=names)
+    results = pass_p.bind(*map(place, values, axes), spec=spec, names=names)
     return results, [new_axis] * len(results)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, spec: Pass, names: Names) -> Any:
-    """Only higher derivatives come here. First ones run the backward kernel, by `custom_vjp`."""
-    operands = dict(zip(names, primals, strict=True))
-    moving = {n: t for n, t in zip(names, tangents, strict=True) if type(t) is not ad.Zero}
-    if spec.saves_only_operands and not (spec.backward or spec.linearised):
-        operands |= {tangent(name): value for name, value in moving.items()}
-        moved = bind(dataclasses.replace(spec, linearised=True), operands)
-        return pass_p.bind(*primals, spec=spec, names=names), list(moved.values())
-    pairs = _plain_jvp(spec, operands, moving)
-    return tuple([results[name] for name in spec.results] for results in pairs)
-
-
 def _transpose(cotangents: Sequence[Any], *values: Any, spec: Pass, names: Names) -> list[Any]:
-    operands = dict(zip(names, values, strict=True))
-    given = {n: x for n, x in zip(spec.results, cotangents, strict=True) if type(x) is not ad.Zero}
-    rule = _transpose_linearised if spec.linearised else _transpose_in_plain_jax
-    gradients = rule(spec, operands, given)
-    return [gradients.get(name) for name in names]
-
-
-def _transpose_linearised(spec: Pass, values: dict[str, Any], cotangents: Arrays) -> Arrays:
-    """From a linearised pass to a backward one."""
-    operands, tangents = _split_tangents(values)
-    wanted = {name: x.aval for name, x in tangents.items() if ad.is_undefined_primal(x)}
-    gradients = pull_back(dataclasses.replace(spec, linearised=False), operands, cotangents, wanted)
-    return {tangent(name): gradient for name, gradient in gradients.items()}
-
-
-def _transpose_in_plain_jax(spec: Pass, operands: dict[str, Any], cotangents: Arrays) -> Arrays:
     """For `jax.linear_transpose`. JAX refuses a pass that is not linear in those operands."""
-    if not cotangents:
-        return {}
+    operands, given = dict(zip(names, values, strict=True)), without_zeros(spec.results, cotangents)
+    if not given:
+        return [None] * len(names)
     linear = {
         name: ad.instantiate_zeros(ad.Zero(x.aval))
         for name, x in operands.items()
         if ad.is_undefined_primal(x)
     }
-    used = dataclasses.replace(spec, results=tuple(cotangents))
-    return jax.linear_transpose(lambda x: used.in_plain_jax(operands | x), linear)(cotangents)[0]
-
-
-def _split_tangents(given: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
-    tangents = {name: given[tangent(name)] for name in given if tangent(name) in given}
-    return {name: x for name, x in given.items() if name not in map(tangent, tangents)}, tangents
-
-
-def _plain_jvp(spec: Pass, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-    # Under `vmap`, only one of the two may have been mapped.
-    pairs = {name: jnp.broadcast_arrays(operands[name], x) for name, x in tangents.items()}
-    starts, directions = ({name: pair[i] for name, pair in pairs.items()} for i in range(2))
-    return jax.jvp(lambda moved: _in_plain_jax(spec, operands | moved), [starts], [directions])
-
-
-def _in_plain_jax(spec: Pass, operands: Arrays) -> Arrays:
-    if spec.linearised:
-        forward = dataclasses.replace(spec, linearised=False)
-        return _plain_jvp(forward, *_split_tangents(operands))[1]
-    return spec.in_plain_jax(operands)
+    used = dataclasses.replace(spec, results=tuple(given))
+    (gradients,) = jax.linear_transpose(lambda x: used.in_plain_jax(operands | x), linear)(given)
+    return [gradients.get(name) for name in names]
 
 
 def _without_dead_results(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
@@ -166,11 +107,18 @@ def _without_dead_results(is_used: list[bool], *rest: Any) -> tuple[list[bool], 
     return [True] * len(equation.invars), equation.replace(outvars=outvars, params=params)
 
 
-def _with_kernels(context: Any, *values: Any, spec: Pass, names: Names) -> Any:
-    """A linearised pass that was not transposed is part of a forward-mode higher derivative."""
-    if spec.linearised or spec.implementation == "xla":
-        return _lowering(_in_plain_jax)(context, *values, spec=spec, names=names)
+def prefers_plain_jax(spec: Pass, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+    """What `implementation=None` means where there are kernels."""
+    sizes = (size for operand in operands.values() for size in operand.shape)
+    if spec.implementation is not None or any(map(jax.export.is_symbolic_dim, sizes)):
+        return False
+    return spec.is_faster_in_plain_jax(operands, on_one_cpu)
+
+
+def _with_kernels(platform: str, context: Any, *values: Any, spec: Pass, names: Names) -> Any:
     operands = dict(zip(names, context.avals_in, strict=True))
+    if prefers_plain_jax(spec, operands, platform == "cpu" and partitioner.is_whole(context)):
+        return _lowering(_without_kernels)(context, *values, spec=spec, names=names)
     return partitioner.lower(context, values, ShardedPass(spec, operands))
 
 
@@ -180,27 +128,21 @@ def _without_kernels(spec: Pass, operands: Arrays) -> Arrays:
             'implementation="kernel" needs the CPU or CUDA platform. '
             'On this one, pass implementation=None or "xla".'
         )
-    return _in_plain_jax(spec, operands)
+    return spec.in_plain_jax(operands)
 
 
 def _lowering(run: Run) -> Any:
     return mlir.lower_fun(functools.partial(flat, run), multiple_results=True)
 
 
-def new_primitive(name: str, jvp: Any) -> Primitive:
-    """One that runs the pass in its parameters, and has this JVP rule."""
-    primitive = Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
-    primitive.def_abstract_eval(_abstract_eval)
-    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
-    ad.primitive_jvps[primitive] = jvp
-    ad.primitive_transposes[primitive] = _transpose
-    partial_eval.dce_rules[primitive] = _without_dead_results
-    mlir.register_lowering(primitive, _lowering(_without_kernels))
-    for platform in ("cpu", "cuda"):
-        mlir.register_lowering(primitive, _with_kernels, platform=platform)
-    return primitive
-
-
-pass_p = new_primitive("jax_ext", _jvp)
+pass_p = Primitive("jax_ext")
+"""Runs the pass in its parameters. derivative.py has its JVP rule."""
+pass_p.multiple_results = True
+pass_p.def_impl(functools.partial(xla.apply_primitive, pass_p))
+pass_p.def_abstract_eval(_abstract_eval)
+batching.primitive_batchers[pass_p] = _batch
+ad.primitive_transposes[pass_p] = _transpose
+partial_eval.dce_rules[pass_p] = _without_dead_results
+mlir.register_lowering(pass_p, _lowering(_without_kernels))
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(pass_p, functools.partial(_with_kernels, _platform), platform=_platform)

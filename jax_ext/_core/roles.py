@@ -35,9 +35,5 @@ def cotangent(name: str) -> str:
     return f"d_{name}"
 
 
-def tangent(name: str) -> str:
-    return f"tangent_{name}"
-
-
 def primal(name: str) -> str:
-    return name.removeprefix(cotangent("")).removeprefix(tangent(""))
+    return name.removeprefix(cotangent(""))

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ext._core.checks import Implementation, Shape
+from jax_ext._core.dtypes import complex_if_any
 from jax_ext._core.roles import Kind, Role, cotangent, primal
 from jax_ext._sharding.time_shards import TimeShards
 
@@ -19,6 +20,11 @@ Arrays = dict[str, Array]
 Names = tuple[str, ...]
 Run = Callable[["Pass", Arrays], Arrays]
 """From a pass's operands to its results."""
+Pairing = Callable[[Arrays, Arrays, Names], tuple[Arrays, Arrays]]
+"""From a forward pass's operands and their tangents, to its results and the named ones' tangents.
+
+Only its pull-back is used. See second_derivative.py.
+"""
 
 
 def flat(run: Run, *values: Array, spec: "Pass", names: Names) -> list[Array]:
@@ -33,15 +39,11 @@ class Pass(abc.ABC):
     family: ClassVar[str]
     version: ClassVar[int] = 1
     """Both as in the names of the FFI targets."""
-    saves_only_operands: ClassVar[bool] = False
-    """If so, the forward pass's JVP can be transposed into the backward kernel."""
 
     state_dtype: np.dtype
     results: Names
     implementation: Implementation
     backward: bool = False
-    linearised: bool = False
-    """Whether the operands include tangents, and the results are the forward pass's tangents."""
     group_axes: tuple[int, ...] = ()
     """The batch axes that parameter gradients keep. They are summed over the others."""
 
@@ -65,7 +67,16 @@ class Pass(abc.ABC):
 
     @abc.abstractmethod
     def in_plain_jax(self, operands: Arrays) -> Arrays:
-        """The pass without kernels: for `"xla"`, for other platforms and for higher derivatives."""
+        """The pass without kernels: for `"xla"`, for other platforms, and for some derivatives."""
+
+    def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+        """Both passes must agree, or recomputed states might not be the forward pass's own."""
+        return False
+
+    @property
+    def saved(self) -> Names:
+        """The results that only a backward pass reads. They have no tangents."""
+        return ()
 
     @abc.abstractmethod
     def saving(self, operands: Names) -> tuple[Self, Names]:
@@ -77,6 +88,15 @@ class Pass(abc.ABC):
 
         `cotangents` likewise lacks those that are known to be zero, but has at least one.
         """
+
+    def pushed_forward(self, kept: Arrays, given: Arrays, results: Names, run: Run) -> Arrays:
+        """From `given` tangents to those of the forward `results`, but for any known to be zero."""
+        forward = dataclasses.replace(self, backward=False, results=results)
+        return forward.plain_jvp(kept, given)[1]
+
+    def pairing(self, moving: Names, run: Run) -> Pairing | None:
+        """What puts this backward pass's derivative on the kernels, if anything does."""
+        return None
 
     def giving(self, used: Names) -> Self:
         """The pass without any other results that it can leave out."""
@@ -120,6 +140,18 @@ class Pass(abc.ABC):
         """Those that the pass asks for, in their dtypes."""
         return {name: computed[name].astype(self.role(name).dtype) for name in self.results}
 
+    def summed_to(self, operand: Any, gradient: Array) -> Array:
+        """Sums an operand's gradient over the axes along which the operand broadcasts."""
+        axes = tuple(axis for axis, n in enumerate(operand.shape) if n != gradient.shape[axis])
+        if axes:
+            dtype = complex_if_any(self.state_dtype, gradient.dtype)
+            gradient = gradient.astype(dtype).sum(axes, keepdims=True)
+        return gradient.astype(operand.dtype)
+
+    def plain_jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        starts = {name: operands[name] for name in tangents}
+        return jax.jvp(lambda moved: self.in_plain_jax(operands | moved), [starts], [tangents])
+
     def moving_operands(self, operands: Arrays) -> Arrays:
         """Those whose gradients a backward pass wants, each expanded to its gradient's shape."""
         shape = self.output_shape(operands)
@@ -151,6 +183,8 @@ class SequencePass(Pass):
 
     time_axis: int
     reverse: bool
+    entry_count: int | None = None
+    """How many entries a row has in each of the pass's tables, if it has any."""
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -159,6 +193,10 @@ class SequencePass(Pass):
     @abc.abstractmethod
     def on_time_shard(self, operands: Arrays, shards: TimeShards) -> Arrays:
         """The pass on one device's steps. Results without steps are then summed over devices."""
+
+    def has_at_most(self, steps: int, operands: Mapping[str, Any]) -> bool:
+        """Whether rows have so few steps, and no flags, which cost plain JAX further kernels."""
+        return "flags" not in operands and self.output_shape(operands)[self.time_axis] <= steps
 
     def with_batch_axis(self, new_axis: int, is_group: bool) -> Self:
         time_axis = self.time_axis + (self.time_axis >= new_axis)

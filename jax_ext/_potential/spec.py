@@ -22,7 +22,6 @@ _PARAMS = ("weight", "mu", "sigma")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PotentialSpec(Pass):
     family = "potential"
-    saves_only_operands = True
 
     data_dtype: np.dtype
     components: int
@@ -60,11 +59,18 @@ class PotentialSpec(Pass):
         return self, (*operands, "f_prime")
 
     def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
-        if self.results == ("d_x",) and "f_prime" in kept and "d_f_prime" not in cotangents:
+        if self.results == ("d_x",) and "d_f_prime" not in cotangents:
             # A score is just f'. Differentiating it again then reaches the backward kernel.
             return {"d_x": cotangents["d_f"] * kept["f_prime"]}
-        return run(self, {name: x for name, x in kept.items() if name != "f_prime"} | cotangents)
+        return run(self, _operands(kept) | cotangents)
+
+    def pushed_forward(self, kept: Arrays, given: Arrays, results: Names, run: Run) -> Arrays:
+        return super().pushed_forward(_operands(kept), given, results, run)
 
     @property
     def _has_param_gradients(self) -> bool:
         return any(map(self.is_param_gradient, self.results))
+
+
+def _operands(kept: Arrays) -> Arrays:
+    return {name: x for name, x in kept.items() if name != "f_prime"}

@@ -27,6 +27,7 @@ def scan(
     reset_carry: ArrayLike | None = None,
     seq_lengths: ArrayLike | None = None,
     segment_ids: ArrayLike | None = None,
+    num_segments: int | None = None,
     time_major: bool = True,
     implementation: Implementation = None,
 ) -> tuple[Carry, Y]:
@@ -53,9 +54,11 @@ def scan(
             no effect on the carry or on any gradient.
         segment_ids: Integers `[T, ...]`, for packed rows. The state starts again from `init` where
             the id changes, and a negative id marks padding.
+        num_segments: A static S, for a carry for each id below it. `initial_carry`, `reset_carry`
+            and the returned carry then have an axis of that size after the batch axes.
         time_major: If false, time follows the batch axes in `xs`, `segment_ids` and the outputs.
         implementation: `"kernel"`, or `"xla"` for plain JAX, which runs any step. `None` takes the
-            kernels on the CPU and CUDA, and plain JAX elsewhere.
+            fastest: on the CPU and CUDA, the kernels for all but the smallest calls.
 
     Returns:
         `(carry, ys)`: the state after the last valid step, and the outputs of all steps.
@@ -86,6 +89,7 @@ def scan(
         reset_carry=reset_carry,
         seq_lengths=seq_lengths,
         segment_ids=segment_ids,
+        num_segments=num_segments,
         time_major=time_major,
         implementation=implementation,
     )

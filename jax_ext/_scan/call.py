@@ -20,7 +20,7 @@ from jax_ext._core.checks import Implementation, Shape
 from jax_ext._scan import widening
 from jax_ext._scan.graph import Graph, Step, Var
 from jax_ext._sequence.options import Sequences
-from jax_ext._sharding.operands import partitions, varying_axes, varying_over
+from jax_ext._sharding.operands import partitions, typed_as, varying_axes, varying_over
 
 _graphs: weakref.WeakKeyDictionary[Any, Graph] = weakref.WeakKeyDictionary()
 """By jaxpr. JAX keeps a function's trace, so a second call finds all that the first compiled."""
@@ -35,6 +35,7 @@ class Call:
     """Of `(carry, ys)`."""
     batch: Shape | None
     """The rows' axes, if an option needs rows."""
+    num_segments: int | None
     time_major: bool
     length: int
     reverse: bool
@@ -49,6 +50,15 @@ class Call:
     def rows(self) -> Var | None:
         return None if self.batch is None else Var(ShapedArray(self.batch, np.dtype(np.uint8)))
 
+    def carry_shape(self, state_shape: Shape) -> Shape:
+        if self.batch is None or self.num_segments is None:
+            return state_shape
+        return (*self.batch, self.num_segments, *state_shape[len(self.batch) :])
+
+    def carry_partitions(self, state: Var) -> jax.P:
+        own, rank = partitions(state.aval), len(self.batch or ())
+        return own if self.num_segments is None else jax.P(*own[:rank], None, *own[rank:])
+
     def step(self) -> Step:
         return widening.widened(self.traced)
 
@@ -59,6 +69,13 @@ class Operands(NamedTuple):
     initial_carries: Sequence[Array] | None
     inputs: Sequence[Array]
     sequences: Sequences | None
+
+
+def initial_states(call: Call, step: Step, operands: Operands) -> list[Array]:
+    """`init`, as the step carries it."""
+    # A Python number is rounded to its state's dtype, as it is where the step compares with it.
+    rounded = map(widening.rounded_to, (x.dtype for x in call.traced.states), operands.inits)
+    return [typed_as(var.aval, x) for var, x in zip(step.states, rounded, strict=True)]
 
 
 def checked(
@@ -73,6 +90,7 @@ def checked(
     reset_carry: Any = None,
     seq_lengths: Any = None,
     segment_ids: Any = None,
+    num_segments: int | None = None,
     time_major: bool = True,
     implementation: Implementation = None,
 ) -> tuple[Call, Operands]:
@@ -83,10 +101,12 @@ def checked(
     unroll = unroll if isinstance(unroll, bool) else checks.size("unroll", unroll)
     init, xs = _arrays("init", init), _arrays("xs", xs)
     options = {"reset_carry": reset_carry, "seq_lengths": seq_lengths, "segment_ids": segment_ids}
+    options["num_segments"] = num_segments
     sequences = batch = None
     if not time_major or any(option is not None for option in options.values()):
         sequences = _sequences(xs, reverse=reverse, time_major=time_major, **options)
-        batch = sequences.carry_shape[:-1]
+        batch, num_segments = sequences.batch, sequences.num_segments
+        _check_rows("init", init, batch)
     time_axis = 0 if sequences is None else sequences.time_axis
     length = _length(xs, length, time_axis)
     if initial_carry is not None:
@@ -96,19 +116,19 @@ def checked(
     xs = varying_over(varying_axes(sequences), xs)
     graph, params, results = _traced(f, init, xs, time_axis, varying_axes((xs, initial_carry)))
     if batch is not None:
-        _check_rows("init", init, batch)
         _check_rows("the step's output", results[1], batch)
     call = Call(
         traced=Step(graph, len(params), len(jax.tree.leaves(init))),
         tree=jax.tree.structure(results),
         batch=batch,
+        num_segments=num_segments,
         time_major=time_major,
         length=length,
         reverse=reverse,
         unroll=unroll,
         implementation=implementation,
     )
-    carries = None if initial_carry is None else _carries(initial_carry, results[0])
+    carries = None if initial_carry is None else _carries(sequences, initial_carry, results[0])
     inits, inputs = map(jax.tree.leaves, (init, xs))
     return call, Operands(params, inits, carries, inputs, sequences)
 
@@ -222,11 +242,15 @@ def _check_rows(name: str, tree: Any, batch: Shape) -> None:
             )
 
 
-def _carries(initial_carry: Any, init: Any) -> list[Array]:
+def _carries(sequences: Sequences | None, initial_carry: Any, init: Any) -> list[Array]:
     _check_tree("initial_carry", initial_carry, init)
     named = _named("initial_carry", initial_carry)
     for (name, leaf), like in zip(named, jax.tree.leaves(init), strict=True):
-        checks.broadcasts(name, leaf, like.shape, "the shape of init")
+        if sequences is None:
+            checks.broadcasts(name, leaf, like.shape, "the shape of init")
+        else:
+            own_shape = like.shape[len(sequences.batch) :]
+            sequences.check_carry(name, leaf, own_shape, "init's other axes")
         if leaf.dtype != like.dtype and not _kind(leaf) <= _kind(like) < len(_KINDS):
             raise TypeError(f"{name} must fit init's dtype, {like.dtype}, got {leaf.dtype}")
     return [leaf for _, leaf in named]

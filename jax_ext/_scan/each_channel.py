@@ -21,6 +21,7 @@ from jax_ext._scan.cell import Cell
 from jax_ext._scan.graph import Graph, Step, Var
 from jax_ext._scan.layout import Domain, Layout, Port
 from jax_ext._scan.passes import CellPass
+from jax_ext._sequence.carries import Carries
 from jax_ext._sequence.options import Sequences
 from jax_ext._sharding.operands import varying_axes, varying_over
 
@@ -46,28 +47,29 @@ def scan(
 
     Operands have the data's rank. Parameters have all its channels, and inputs may broadcast.
     """
-    start, flags, time_axis = sequences.start(dtype), sequences.flags(), sequences.time_axis
-    varying = varying_axes((params, inputs, start, flags))
+    carries, time_axis = Carries(sequences, dtype), sequences.time_axis
+    varying = varying_axes((params, inputs, carries.operands))
     like = jax.typeof(varying_over(varying, jnp.zeros(1)))
 
     def types(arrays: Arrays) -> dict[str, ShapedArray]:
         return {n: like.update(shape=(blocks.get(n, 1),), dtype=x.dtype) for n, x in arrays.items()}
 
     cell = _cell(step, types(params), like.update(dtype=dtype), types(inputs))
-    operands: Arrays = {} if flags is None else {"flags": flags}
+    operands = dict(carries.operands)
     for port, array in zip(cell.inputs, jax.tree.leaves(inputs), strict=True):
         operands[port.names("input")[0]] = array
     for port, array in zip(cell.params, jax.tree.leaves(params), strict=True):
         operands |= _by_part(port, "param", array)
-    if start is not None:
-        operands |= _by_part(cell.states[0], "initial_carry", start)
+    for name in operands.keys() & {"initial_carry", "starts"}:
+        operands |= _by_part(cell.states[0], name, operands.pop(name))
 
     batch_axes = tuple(axis for axis in range(len(sequences.shape) - 1) if axis != time_axis)
     spec = CellPass.forward_of(
         cell,
         sequences.shape[time_axis],
         sequences.shape[time_axis + 1 :],
-        rows=None if flags is None else _ROWS,
+        rows=_ROWS if "flags" in operands else None,
+        entry_count=sequences.num_segments,
         has_inits=False,
         time_axis=time_axis,
         reverse=sequences.reverse,
@@ -77,8 +79,8 @@ def scan(
         maps_channels=True,
     )
     results = derivative.run(spec, operands)
-    parts = [results[name].squeeze(time_axis) for name in cell.states[0].names("final_carry")]
-    return functools.reduce(lax.complex, parts), results["output0"]
+    parts = [results[name] for name in cell.states[0].names(spec.last_states)]
+    return carries.final(functools.reduce(lax.complex, parts)), results["output0"]
 
 
 def _by_part(port: Port, prefix: str, array: Array) -> Arrays:

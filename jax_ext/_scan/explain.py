@@ -8,12 +8,15 @@ from typing import Any
 import jax
 
 from jax_ext import _native
+from jax_ext._core.primitive import prefers_plain_jax
 from jax_ext._scan import fused, op, stages
 from jax_ext._scan.call import Call, Operands, checked
 from jax_ext._scan.cell import Cell
 from jax_ext._scan.graph import Equation
 from jax_ext._scan.moves import IDENTITIES
+from jax_ext._scan.program import TICKS
 from jax_ext._scan.refusal import RefusalError
+from jax_ext._scan.spec import CellSpec
 
 _ARRAY_OPTIONS = ("initial_carry", "reset_carry", "seq_lengths", "segment_ids")
 _UNLISTED = {*IDENTITIES, "broadcast_in_dim", "squeeze"} - {"stop_gradient"}
@@ -95,6 +98,8 @@ def _explained(call: Call, operands: Operands) -> Explanation:
         "Saved": _saved(cell, spec.interval),
         "Forward pass": _composition(forward),
     }
+    if is_plain := _in_plain_jax(spec, call):
+        facts["Runs in"] = is_plain
     cuda = f"// The forward pass\n\n{forward.cuda}"
     try:
         if (program := cell.full_backward()) is None:
@@ -105,6 +110,19 @@ def _explained(call: Call, operands: Operands) -> Explanation:
         return Explanation(facts | {"Backward pass": f"refused: {reason}"}, cuda)
     cuda += f"\n// The backward pass\n\n{backward.cuda}"
     return Explanation(facts | {"Backward pass": _composition(backward)}, cuda)
+
+
+def _in_plain_jax(spec: CellSpec, call: Call) -> str | None:
+    """When `implementation=None` leaves the kernels out on the default device, if it does."""
+    domain = spec.cell.domain
+    steps = jax.ShapeDtypeStruct(domain.with_time(domain.shape, call.length), bool)
+    operands = {TICKS: steps} | ({} if spec.rows is None else {"flags": steps})
+    on_cpu, saving = jax.default_backend() == "cpu", spec.saving(())[0]
+    if prefers_plain_jax(saving, operands, on_cpu):
+        return "plain JAX, which is faster for so small a call"
+    if prefers_plain_jax(spec, operands, on_cpu):
+        return "plain JAX without a gradient, which is faster for so small a call"
+    return None
 
 
 def _listed(equations: Sequence[Equation]) -> str:

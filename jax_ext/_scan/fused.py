@@ -32,6 +32,10 @@ class Rows(NamedTuple):
     """They have the leading axes of `xs`."""
     inits: Sequence[Array] | None
     """What later segments start from, if there can be any."""
+    entries: Array | None = None
+    """With `num_segments`, each step's. The last states are then tables."""
+    tables: Sequence[Array] = ()
+    """What marked segments start from. Their entries follow the batch axes."""
 
     def padding(self, call: Call) -> Padding | None:
         if self.flags is None:
@@ -50,6 +54,7 @@ def forward_pass(call: Call, cell: Cell, flags: Layout | None, has_inits: bool) 
         domain.shape[domain.time_axis :],
         rows=flags,
         has_inits=has_inits,
+        entry_count=None if flags is None else call.num_segments,
         time_axis=domain.time_axis,
         reverse=call.reverse,
         implementation=call.implementation,
@@ -161,7 +166,10 @@ class _AllSteps:
             [jnp.asarray(values[self.stages.sources[var]]) for var in variables]
             for variables in (step.params, step.inputs)
         )
-        specs = [partitions(x.aval) for x in step.states], [*map(self.partitions, step.outputs)]
+        specs = (
+            [*map(self.call.carry_partitions, step.states)],
+            [*map(self.partitions, step.outputs)],
+        )
         return sharded_as(specs, functools.partial(self._call, cell), params, inputs, rows)
 
     def _call(
@@ -186,12 +194,20 @@ class _AllSteps:
         if rows.flags is not None and (layout := self.stages.rows):
             operands["flags"] = layout.blocked(rows.flags, self.call.time_axis)[..., 0, :, 0]
 
+        axis = None if rows.entries is None else len(self.call.batch or ())
+        if rows.entries is not None and layout:
+            operands["entries"] = layout.blocked(rows.entries, self.call.time_axis)[..., 0, :, 0]
+            whole = domain.with_time(domain.shape, self.call.num_segments)
+            for port, array in zip(cell.states, rows.tables, strict=False):
+                tables = port.pack("starts", array, axis).items()
+                operands |= {name: jnp.broadcast_to(x, whole) for name, x in tables}
+
         spec = forward_pass(self.call, cell, layout, has_inits=rows.inits is not None)
         results = derivative.run(spec, operands)
         if layout and self.stages.after:
             padding = Padding.of(operands["flags"], domain.time_axis, self.call.reverse)
             results |= {x.name: padding.replayed(results[x.name]) for x in cell.forward.outputs}
         return (
-            [port.unpack("final_carry", results) for port in cell.states],
+            [port.unpack(spec.last_states, results, axis) for port in cell.states],
             [x.unpack("output", results, self.time_axis(x.layout.var)) for x in cell.outputs],
         )

@@ -38,6 +38,8 @@ def has_kernel_dtype(var: Var) -> bool:
 
 
 def is_element_wise(equation: Equation) -> bool:
+    if equation.name == "reduce_sum":  # Transposed broadcasts leave sums of one term.
+        return all(equation.inputs[0].shape[axis] == 1 for axis in equation.params["axes"])
     return equation.name in moves.MOVES or _operation(equation) is not None
 
 

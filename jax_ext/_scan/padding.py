@@ -5,11 +5,13 @@ product would give a parameter a NaN. So a padded step repeats a valid one, whic
 """
 
 import dataclasses
-from typing import Self
+import functools
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jax_ext._sequence.steps import StepFlag, first_valid_turn, turns_along
 
@@ -41,7 +43,7 @@ class Padding:
         rows = jnp.arange(has_valid.size).reshape(has_valid.shape)
         is_donor = rows == jnp.where(has_valid, rows, has_valid.size).min()
         row_axes = tuple(axis for axis, size in enumerate(has_valid.shape) if size != 1)
-        return lax.stop_gradient(where(has_valid, values, _picked(values, is_donor, row_axes)))
+        return _held(where(has_valid, values, _picked(values, is_donor, row_axes)))
 
     def zeroed(self, values: Array) -> Array:
         return where(self.valid, values, jnp.zeros_like(values))
@@ -51,7 +53,7 @@ class Padding:
         own, varying = (jax.typeof(x).manual_axis_type.varying for x in (param, self.valid))
         if not (jnp.issubdtype(jax.typeof(param).dtype, jnp.inexact) and own >= varying):
             return param
-        return jnp.where(self.valid.any(), param, lax.stop_gradient(param))
+        return jnp.where(self.valid.any(), param, _held(param))
 
 
 def where(holds: Array, chosen: Array, other: Array) -> Array:
@@ -61,8 +63,19 @@ def where(holds: Array, chosen: Array, other: Array) -> Array:
 
 def _picked(values: Array, is_chosen: Array, axes: tuple[int, ...]) -> Array:
     """A sum, as a gather would not follow every sharding."""
-    chosen = where(is_chosen, lax.stop_gradient(values), jnp.zeros((), values.dtype))
+    chosen = where(is_chosen, _held(values), jnp.zeros((), values.dtype))
     return chosen.sum(axes, keepdims=True, dtype=values.dtype)
+
+
+@jax.custom_jvp
+def _held(values: Array) -> Array:
+    """`stop_gradient`, which `jax.linear_transpose` refuses in a step that is linear."""
+    return values
+
+
+@functools.partial(_held.defjvp, symbolic_zeros=True)
+def _held_jvp(primals: tuple[Array], _: Any) -> tuple[Array, Any]:
+    return lax.stop_gradient(*primals), SymbolicZero(jax.typeof(*primals).to_tangent_aval())
 
 
 def _is_key(values: Array) -> bool:

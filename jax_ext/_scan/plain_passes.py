@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_ext._core import tables
 from jax_ext._core.checks import Shape
+from jax_ext._core.roles import Kind
 from jax_ext._core.spec import Arrays
 from jax_ext._scan import reference
 from jax_ext._scan.graph import Step
 from jax_ext._scan.layout import Port
 from jax_ext._scan.padding import Padding
-from jax_ext._scan.spec import CellSpec, names_of
+from jax_ext._scan.spec import UNROLLED_STEPS, CellSpec, names_of
 from jax_ext._sharding.operands import partitions, varying_axes, varying_over
 
 
@@ -26,6 +28,7 @@ def run(spec: CellSpec, operands: Arrays) -> Arrays:
     shape, states = spec.output_shape(operands), spec.cell.states
     left_out = names_of(states, "initial_carry")
     left_out += names_of(spec.cell.unread_inputs if spec.backward else (), "input")
+    left_out += names_of(states if "entries" in operands else (), "starts")
     zeros = {name: _zeros(spec, name, shape) for name in left_out if name not in operands}
     operands = varying_over(varying_axes(operands), zeros) | operands
     if spec.backward:
@@ -41,8 +44,15 @@ def _backward(spec: CellSpec, operands: Arrays, shape: Shape) -> Arrays:
     """It starts again from the operands, so the saved states have no part in its derivative."""
     step = spec.cell.replayed(spec.program) if spec.cell.recalled else spec.cell.step
 
+    def expanded(name: str, array: Array) -> Array:
+        """`vmap` would sum the cotangents of a rule's result that lacks one of its axes."""
+        if spec.role(name).kind is Kind.PARAM or not jnp.issubdtype(array.dtype, jnp.inexact):
+            return array
+        sizes = (shape[a] if a in spec.mapped_axes else n for a, n in enumerate(array.shape))
+        return jnp.broadcast_to(array, tuple(sizes))
+
     def forward(primals: Arrays) -> Arrays:
-        read = {name: x for name, x in primals.items() if name not in spec.saved}
+        read = {name: expanded(name, x) for name, x in primals.items() if name not in spec.saved}
         return _forward(spec, step, read, shape)
 
     return spec.derived_from(forward, operands)
@@ -87,6 +97,12 @@ def _unmapped(spec: CellSpec, step: Step, steps: int, operands: Arrays) -> Array
         names = [name for prefix, port in of_rows for name in port.names(prefix)]
         operands = operands | {name: padding.replayed(operands[name]) for name in names}
 
+    looked_up = []
+    if spec.rows is not None and spec.entry_count is not None:
+        entries = spec.rows.unblocked(operands["entries"][..., None, :, None], 0)
+        starts = (port.unpack("starts", operands, 0) for port in cell.states)
+        looked_up = [tables.looked_up(table, entries, 0) for table in starts]
+
     loop = _loop(
         spec,
         step,
@@ -96,8 +112,13 @@ def _unmapped(spec: CellSpec, step: Step, steps: int, operands: Arrays) -> Array
         [port.unpack(prefix, operands, 0) for prefix, port in streams],
         flags,
         [port.unpack("init", operands) for port in cell.states] if spec.has_inits else None,
+        looked_up,
     )
     results: Arrays = {}
+    if flags is not None and spec.entry_count is not None:
+        ends = reference.ends(loop.next_states, flags, entries, spec.entry_count)
+        for port, table in zip(cell.states, ends, strict=True):
+            results |= port.pack("ends", table, 0)
     for port, output in zip(cell.outputs, loop.outputs, strict=True):
         results |= port.pack("output", output, 0)
     for port, final, states in zip(cell.states, loop.final_states, loop.states, strict=True):
@@ -117,13 +138,15 @@ def _unmapped(spec: CellSpec, step: Step, steps: int, operands: Arrays) -> Array
 def _loop(spec: CellSpec, step: Step, steps: int, *operands: Any) -> reference.Loop:
     """The kernel's axes are automatic. The user's equations need those that they were traced on."""
     mesh = spec.cell.mesh
+    unrolls = not jax.export.is_symbolic_dim(steps) and 0 < steps <= UNROLLED_STEPS
     loop = functools.partial(
-        reference.run, step, length=steps, reverse=spec.reverse, scans_params=True
+        reference.run, step, length=steps, reverse=spec.reverse, unroll=unrolls, scans_params=True
     )
     if not mesh.explicit_axes:
         return loop(*operands)
     params, states = ([partitions(x.aval) for x in each] for each in (step.params, step.states))
     inputs = [jax.P(None, *partitions(var.aval)) for var in step.inputs]
     flags = spec.rows and jax.P(None, *states[0][: len(spec.rows.var.shape)])
-    specs = params, states, inputs, flags, states if spec.has_inits else None
+    looked_up = [jax.P(None, *each) for each in states if spec.entry_count is not None]
+    specs = params, states, inputs, flags, states if spec.has_inits else None, looked_up
     return jax.sharding.explicit_axes(loop, axes=mesh.explicit_axes, in_sharding=specs)(*operands)

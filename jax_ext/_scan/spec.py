@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -12,11 +13,23 @@ import numpy as np
 
 from jax_ext import _native
 from jax_ext._core.checks import Shape
-from jax_ext._core.roles import Kind, Role, cotangent
+from jax_ext._core.roles import Kind, Role, cotangent, primal
 from jax_ext._core.spec import Arrays, Names, Run, SequencePass
-from jax_ext._scan.cell import Cell
+from jax_ext._scan.cell import FIRST_STATES, Cell
 from jax_ext._scan.layout import Layout, Port, Stream
 from jax_ext._scan.program import TICKS, Program
+
+UNROLLED_STEPS = 2
+"""Plain JAX takes so few steps without a loop, and XLA fuses them with the work around them."""
+_NARROW_BYTES = 48
+"""While a step reads about so much, XLA makes one native loop of a CPU's scan, which no interpreter
+can match. Past that, its loop is several times slower than the kernels."""
+_SLOW_SUM = 4096
+"""From so many elements a step, XLA is slow to sum a parameter's gradient on a CPU."""
+_OF_ANY_CELL = (
+    *("rows", "has_inits", "entry_count", "time_axis", "reverse"),
+    *("implementation", "mapped_axes", "maps_channels"),
+)
 
 
 def names_of(ports: Sequence[Port], prefix: str) -> Names:
@@ -50,9 +63,23 @@ class CellSpec(SequencePass):
         sizes = steps, math.prod(step_shape)
         interval = analysis.interval(*(None if jax.export.is_symbolic_dim(n) else n for n in sizes))
         dtype = np.dtype(analysis.state_dtype)
-        results = names_of(cell.outputs, "output") + names_of(cell.states, "final_carry")
+        last = "final_carry" if fields["entry_count"] is None else "ends"
+        results = names_of(cell.outputs, "output") + names_of(cell.states, last)
         own: dict[str, Any] = {"interval": interval, "state_dtype": dtype, "results": results}
         return cls(cell=cell, program=cell.forward, **own, **fields)
+
+    def for_cell(self, cell: Cell, operands: Arrays, shape: Shape) -> Self:
+        """The forward pass of another cell on the same domain."""
+        params = [x for n, x in operands.items() if n.rstrip(string.digits) in ("param", "init")]
+        own = {axis for x in params for axis, size in enumerate(x.shape[:-1]) if size != 1}
+        fields = {name: getattr(self, name) for name in _OF_ANY_CELL}
+        steps, step_shape = shape[self.time_axis], shape[self.time_axis + 1 :]
+        return self.forward_of(cell, steps, step_shape, group_axes=tuple(sorted(own)), **fields)
+
+    @property
+    def last_states(self) -> str:
+        """The prefix of the results that become the carry."""
+        return "final_carry" if self.entry_count is None else "ends"
 
     def analysis(self, program: Program, *, backward: bool) -> _native.Analysis:
         has_flags = self.rows is not None
@@ -76,7 +103,10 @@ class CellSpec(SequencePass):
             carries = port.names("initial_carry") + port.names("final_carry")
             roles |= dict.fromkeys(carries, Role(Kind.ROWS, port.dtype))
             roles |= dict.fromkeys(port.names("saved"), Role(Kind.ROWS, port.dtype, 1, intervals))
-        others = Stream("flags", np.dtype(np.uint8)), Stream(TICKS, np.dtype(bool))
+            table = Role(Kind.ROWS, port.dtype, slots=lambda _: self.entry_count or 0)
+            roles |= dict.fromkeys(port.names("starts") + port.names("ends"), table)
+        dtypes = {"flags": np.uint8, "entries": np.int32, TICKS: np.bool_}
+        others = (Stream(name, np.dtype(dtype)) for name, dtype in dtypes.items())
         for x in (*cell.forward.inputs, *cell.forward.outputs, *others):
             roles[x.name] = Role(Kind.STEPS, x.dtype, x.blocks * x.interleaved)
         return roles
@@ -102,6 +132,20 @@ class CellSpec(SequencePass):
             values = jax.core.max_dim(sums, rate[0] * (output_shape[self.time_axis] // rate[1]))
         return math.prod(self.result_shape("final_carry0", output_shape)) * values
 
+    def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+        if not on_one_cpu or "flags" in operands:
+            return self.has_at_most(UNROLLED_STEPS, operands)
+        primals = {name: x for name, x in operands.items() if name == primal(name)}
+        elements = math.prod(self.result_shape("final_carry0", self.output_shape(primals)))
+        has_gradient = self.backward or self.saved[0] in self.results
+        if self.has_at_most(UNROLLED_STEPS, operands):
+            return not (has_gradient and self.cell.params and elements >= _SLOW_SUM)
+        if any(self.role(name).dtype == jnp.bfloat16 for name in (*operands, *self.results)):
+            return False  # XLA's loop would convert whole arrays at every step.
+        values = len(self.saved) + sum(stream.value_count for stream in self.cell.forward.inputs)
+        values = values if has_gradient else min(values, 3)
+        return elements * values * self.state_dtype.itemsize <= _NARROW_BYTES
+
     @property
     def saved(self) -> Names:
         return names_of(self.cell.states, "saved")
@@ -118,12 +162,12 @@ class CellSpec(SequencePass):
         program = self.cell.backward(self.results, cotangents)
         if program is None:
             return {}
-        of_states = (f"d_{kind}{n}" for kind in ("initial_carry", "init") for n in program.adjoints)
+        of_states = (f"d_{kind}{n}" for kind in FIRST_STATES for n in program.adjoints)
         optional = [name for name in (*program.param_gradients, *of_states) if name in self.results]
         if not (results := (*(stream.name for stream in program.outputs), *optional)):
             return {}
         read = {x.name for x in program.inputs}
-        read |= {cotangent(f"final_carry{number}") for number in program.adjoints}
+        read |= {cotangent(f"{self.last_states}{number}") for number in program.adjoints}
         constants = program.constant_arrays().items()
         operands = kept | {name: jnp.expand_dims(x, self.mapped_axes) for name, x in constants}
         operands |= {name: x for name, x in cotangents.items() if name in read}

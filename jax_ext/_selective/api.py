@@ -49,7 +49,7 @@ def selective_scan(
         delta_bias: `[D]`.
         delta_softplus: Whether Δ goes through a softplus.
         initial_carry: The states before the first valid step. It broadcasts to `[..., D, N]`,
-            whatever the layout of `x`.
+            whatever the layout of `x`, or with `num_segments` to `[..., S, D, N]`.
 
     Returns:
         The outputs, `[..., T, D]`, with the promoted dtype of `x`, `delta`, `b`, `c` and `z`.
@@ -72,8 +72,7 @@ def selective_scan(
     _check_shapes(operands)
     if carry is not None:
         carry = checks.real_array("initial_carry", carry)
-        shape = (*sequences.carry_shape, operands["a"].shape[1])
-        checks.broadcasts("initial_carry", carry, shape, "[..., D, N]")
+        sequences.check_carry("initial_carry", carry, operands["a"].shape, "D, N")
     return op.run(
         operands,
         dataclasses.replace(sequences, initial_carry=carry),

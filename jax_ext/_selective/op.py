@@ -15,6 +15,7 @@ from jax_ext._core.dtypes import data_dtype, state_dtype
 from jax_ext._core.spec import Arrays
 from jax_ext._selective.passes import SelectivePass
 from jax_ext._selective.spec import BY_CHANNEL, COUPLINGS, STREAMS
+from jax_ext._sequence.carries import Carries
 from jax_ext._sequence.options import Sequences
 from jax_ext._sequence.steps import with_rank
 from jax_ext._sharding.operands import sharded_like
@@ -45,36 +46,36 @@ def run(
         group_axes=(rank - 1,) if groups != 1 else (),
         data_dtype=state if has_weak else data,
         state_dtype=state,
-        results=("output", "final_carry"),
+        entry_count=sequences.num_segments,
+        results=("output", "final_carry" if sequences.num_segments is None else "ends"),
         implementation=implementation,
     )
 
     def op(operands: Arrays, sequences: Sequences) -> Any:
-        arrays = _laid_out(spec, operands, sequences)
-        arrays = {n: _in_groups(n, x, groups, rank) for n, x in arrays.items()}
+        arrays = _laid_out(spec, operands, rank)
+        # A channel's states lie as a convolution's carried steps do.
+        given = sequences.initial_carry
+        carry = None if given is None else with_rank(given, len(sequences.carry_shape) + 1).mT
+        by_state = dataclasses.replace(sequences, initial_carry=carry, carried_steps=spec.states)
+        carries = Carries(by_state, state)
+        arrays = {n: _in_groups(n, x, groups, rank) for n, x in (arrays | carries.operands).items()}
         results = derivative.run(spec, arrays)
-        output = results["output"].reshape(sequences.shape).astype(data)
-        carry = jnp.moveaxis(results["final_carry"], time_axis, -1)
-        return (
-            (carry.reshape(*sequences.carry_shape, spec.states), output) if return_carry else output
-        )
+        output, last = (results[name] for name in spec.results)
+        output = output.reshape(sequences.shape).astype(data)
+        last = last.reshape(*last.shape[: rank - 1], sequences.shape[-1])
+        return (carries.final(last).mT, output) if return_carry else output
 
     carry_axes, output_axes = sequences.result_axes(return_carry=True)
     axes = ([*carry_axes, None], output_axes) if return_carry else output_axes
     return sharded_like(operands["x"], axes, op, operands, sequences)
 
 
-def _laid_out(spec: SelectivePass, operands: Arrays, sequences: Sequences) -> Arrays:
+def _laid_out(spec: SelectivePass, operands: Arrays, rank: int) -> Arrays:
     """In the pass's dtypes, and with states along time."""
-    rank = len(sequences.shape)
     arrays = {name: x.astype(spec.role(name).dtype) for name, x in operands.items()}
     arrays |= {name: with_rank(arrays[name], rank) for name in BY_CHANNEL if name in arrays}
     arrays["a"] = jnp.moveaxis(with_rank(arrays["a"], rank), -1, spec.time_axis)
-    if sequences.initial_carry is not None:
-        carry = with_rank(sequences.initial_carry, rank).mT
-        sequences = dataclasses.replace(sequences, initial_carry=carry, carried_steps=spec.states)
-    options = {"initial_carry": sequences.start(spec.state_dtype), "flags": sequences.flags()}
-    return arrays | {name: x for name, x in options.items() if x is not None}
+    return arrays
 
 
 def _in_groups(name: str, array: Array, groups: int, rank: int) -> Array:
@@ -82,7 +83,7 @@ def _in_groups(name: str, array: Array, groups: int, rank: int) -> Array:
     leading, last = array.shape[: rank - 1], array.shape[-1]
     if groups == 1:
         return array.reshape(*leading, last)
-    if name not in (*COUPLINGS, "flags"):
+    if name not in (*COUPLINGS, "flags", "entries"):
         return array.reshape(*leading, groups, last // groups)
     if array.ndim == rank:
         return array[..., None, :]

@@ -38,6 +38,7 @@ class SelectiveSpec(SequencePass):
 
         state = self.state_dtype
         carry = Role(Kind.ROWS, state, slots=lambda _: self.states)
+        table = Role(Kind.ROWS, state, slots=lambda _: self.states * (self.entry_count or 0))
         return {
             **dict.fromkeys((*STREAMS, "output"), Role(Kind.STEPS, self.data_dtype)),
             **dict.fromkeys(COUPLINGS, Role(Kind.STEPS, state, shared=self.states)),
@@ -45,6 +46,8 @@ class SelectiveSpec(SequencePass):
             **dict.fromkeys(("initial_carry", "final_carry"), carry),
             "a": dataclasses.replace(carry, kind=Kind.PARAM),
             "saved": Role(Kind.ROWS, state, slots=saved_slots),
+            **dict.fromkeys(("starts", "ends"), table),
+            "entries": Role(Kind.STEPS, np.dtype(np.int32)),
             "flags": Role(Kind.STEPS, np.dtype(np.uint8)),
         }
 
@@ -65,8 +68,15 @@ class SelectiveSpec(SequencePass):
         of_steps = 2 * self.states * rows * blocks * steps
         return maps + of_steps + (self.states + 2) * (lanes + chunk_lanes)
 
+    def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+        return self.has_at_most(1, operands)
+
+    @property
+    def saved(self) -> Names:
+        return ("saved",)
+
     def saving(self, operands: Names) -> tuple[Self, Names]:
-        return dataclasses.replace(self, results=(*self.results, "saved")), (*operands, "saved")
+        return self.giving(tuple(dict.fromkeys(self.results + self.saved))), operands + self.saved
 
     def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
         unreached = () if "d_output" in cotangents else ("d_c", "d_d", "d_z")

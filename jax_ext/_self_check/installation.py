@@ -10,12 +10,17 @@ import jax
 from jax import Device
 
 from jax_ext import _native
+from jax_ext._prerequisites import require_flax
 
 _PACKAGES = ("jax_ext", "jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "flax", "numpy")
 
 
 def versions() -> dict[str, str]:
     found = {name: each.version for name in _PACKAGES for each in metadata.distributions(name=name)}
+    try:
+        require_flax()
+    except ImportError as error:
+        found["flax"] = str(error)
     return found | {"Python": f"{platform.python_version()} on {platform.platform()}"}
 
 
@@ -50,7 +55,7 @@ def _cuda(gpus: Sequence[Device]) -> dict[str, str]:
         return {"CUDA driver": str(error), "NVRTC": "not needed without a GPU"}
     facts = {"CUDA driver": f"supports CUDA {major}.{minor}"}
     if not gpus:
-        plugin = f"jax[cuda{13 if major >= 13 else 12}]"
+        plugin = "jax[cuda13] (jax[cuda12] for a V100)" if major >= 13 else "jax[cuda12]"
         return facts | {"NVRTC": f"not in use, since JAX sees no GPU. Is {plugin} installed?"}
     architectures = sorted({int(gpu.compute_capability.replace(".", "")) for gpu in gpus})
     return facts | {f"NVRTC for sm_{each}": _nvrtc(each, major) for each in architectures}
@@ -58,10 +63,10 @@ def _cuda(gpus: Sequence[Device]) -> dict[str, str]:
 
 def _nvrtc(architecture: int, driver_major: int) -> str:
     try:
-        (major, minor), path = _native.nvrtc(architecture, driver_major)
+        version, path = _native.nvrtc(architecture, driver_major)
     except RuntimeError as error:
         return str(error)
-    return f"{major}.{minor}, from {path}"
+    return f"{'.'.join(map(str, version))}, from {path}"
 
 
 def _cache(folder: Path | None) -> str:

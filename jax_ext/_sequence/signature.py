@@ -20,6 +20,7 @@ class _Shared(TypedDict, Generic[Carry], total=False):
     reset_carry: ArrayLike | None
     seq_lengths: ArrayLike | None
     segment_ids: ArrayLike | None
+    num_segments: int | None
     reverse: bool
     time_major: bool
     implementation: Implementation

@@ -19,7 +19,7 @@ class StepFlag(enum.IntEnum):
     FROM_CARRY = 3
 
     def marks(self, flags: Array) -> Array:
-        return flags == np.uint8(self)
+        return flags & np.uint8(3) == np.uint8(self)
 
 
 def as_positions(integers: Array) -> Array:
@@ -43,7 +43,8 @@ def turns_along(shape: Shape, time_axis: int, reverse: bool) -> Array:
 def first_valid_turn(valid: Array, time_axis: int, reverse: bool) -> Array:
     """How many steps each row consumes before its first valid one: all, if it has none."""
     turns = turns_along(valid.shape, time_axis, reverse)
-    return jnp.where(valid, turns, valid.shape[time_axis]).min(time_axis, keepdims=True)
+    steps = valid.shape[time_axis]
+    return jnp.where(valid, turns, steps).min(time_axis, keepdims=True, initial=steps)
 
 
 def head(values: Array, time_axis: int, reverse: bool) -> Array:
@@ -61,7 +62,7 @@ def tail(values: Array, count: int, time_axis: int, reverse: bool) -> Array:
 def resumed(flags: Array, time_axis: int, reverse: bool) -> Array:
     """The flags of a piece cut from longer rows, whose carry stands for the steps before it."""
     is_cut = StepFlag.CONTINUE.marks(flags) & (turns_along(flags.shape, time_axis, reverse) == 0)
-    return jnp.where(is_cut, np.uint8(StepFlag.FROM_CARRY), flags)
+    return jnp.where(is_cut, flags | np.uint8(StepFlag.FROM_CARRY), flags)
 
 
 def with_rank(values: Array, rank: int) -> Array:

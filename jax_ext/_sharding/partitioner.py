@@ -33,6 +33,11 @@ class Call(Protocol):
     def run_whole(self, *operands: Array) -> list[Array]: ...
 
 
+def is_whole(context: Any) -> bool:
+    """Whether XLA has no devices among which to cut what is being lowered."""
+    return _grid_of(context.module_context.axis_context).automatic_size == 1
+
+
 def lower(context: Any, values: Sequence[Any], sharded: Call) -> Any:
     whole, count = sharded.run_whole, len(values)
     grid = _grid_of(context.module_context.axis_context)

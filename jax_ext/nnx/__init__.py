@@ -1,9 +1,10 @@
 """Flax NNX layers over the ops of `jax_ext`."""
 
-from importlib.util import find_spec as _find_spec
+# ruff: noqa: E402
 
-if _find_spec("flax") is None:
-    raise ModuleNotFoundError("jax_ext.nnx needs Flax: pip install 'jax_ext[flax]'", name="flax")
+from jax_ext._prerequisites import require_flax as _require_flax
+
+_require_flax()
 
 from jax_ext.nnx._bidirectional import Bidirectional
 from jax_ext.nnx._conv import CausalConv, RowConv

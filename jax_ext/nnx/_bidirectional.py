@@ -20,7 +20,7 @@ def _concatenate(forward: Array, backward: Array) -> Array:
 
 
 class Bidirectional(WholeSequenceLayer):
-    """`flax.nnx.Bidirectional` that passes `segment_ids`, `reset_carry` and `deterministic` on.
+    """`flax.nnx.Bidirectional` that passes our layers' keywords on, such as `segment_ids`.
 
     Args:
         forward_rnn: The layer that reads each sequence from its start.
@@ -73,6 +73,7 @@ class Bidirectional(WholeSequenceLayer):
         initial_carry: tuple[Any, Any] | None = None,
         seq_lengths: ArrayLike | None = None,
         segment_ids: ArrayLike | None = None,
+        num_segments: int | None = None,
         reset_carry: ArrayLike | None = None,
         return_carry: bool | None = None,
         time_major: bool | None = None,
@@ -91,6 +92,7 @@ class Bidirectional(WholeSequenceLayer):
         # Left out when unused, so that Flax's own layers fit here too.
         ours = {
             "segment_ids": segment_ids,
+            "num_segments": num_segments,
             "reset_carry": reset_carry,
             "deterministic": deterministic,
         }

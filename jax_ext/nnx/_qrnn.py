@@ -113,7 +113,7 @@ class QRNNLayer(RecurrentLayer):
         if previous is not None:
             name = "initial_carry[1]"
             previous = checks.real_array(name, previous)
-            checks.broadcasts(name, previous, zeros.shape, "[..., window - 1, in_features]")
+            sequences.check_carry(name, previous, zeros.shape[-2:], "window - 1, in_features")
         inputs = without_padding(inputs.astype(data_dtype(inputs)), sequences)
         earlier = zeros if previous is None else jnp.broadcast_to(previous, zeros.shape)
         earlier = earlier.astype(state_dtype(zeros, earlier, inputs))
@@ -227,6 +227,9 @@ class QRNN(RecurrentLayer):
             self.backward_layers, inputs, starts[1], noise, options
         )
         return (forward_carry, backward_carry), jnp.concatenate([forward, backward], axis=-1)
+
+    def _looks_ahead(self) -> bool:
+        return self.bidirectional
 
     def _run_stack(
         self,

@@ -28,6 +28,7 @@ class CallOptions(TypedDict, total=False):
     initial_carry: Any
     seq_lengths: ArrayLike | None
     segment_ids: ArrayLike | None
+    num_segments: int | None
     reset_carry: ArrayLike | None
     time_major: bool | None
     reverse: bool | None
@@ -114,6 +115,7 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
         initial_carry: Any = None,
         seq_lengths: ArrayLike | None = None,
         segment_ids: ArrayLike | None = None,
+        num_segments: int | None = None,
         reset_carry: ArrayLike | None = None,
         return_carry: bool | None = None,
         time_major: bool | None = None,
@@ -143,6 +145,7 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
         options: dict[str, Any] = {
             "seq_lengths": seq_lengths,
             "segment_ids": segment_ids,
+            "num_segments": num_segments,
             "reset_carry": reset_carry,
             "time_major": flag("time_major", time_major),
             "reverse": flag("reverse", reverse),
@@ -164,6 +167,53 @@ class RecurrentLayer(WholeSequenceLayer, abc.ABC):
                 lambda y: sharded_as(partitions(y), _flip_valid_steps, y, sequences), outputs
             )
         return (carry, outputs) if flag("return_carry", return_carry) else outputs
+
+    def step(
+        self,
+        carry: Any,
+        x: ArrayLike,
+        *,
+        reset_carry: ArrayLike | None = None,
+        rngs: Keys = None,
+        deterministic: bool | None = None,
+    ) -> tuple[Any, Any]:
+        """Takes one step on `[..., in_features]`, which has no time axis, and gives `(carry, y)`.
+
+        A `carry` of `None` starts from nothing. The keywords are those of a call. Steps are taken
+        in the order given, so feed a layer with `reverse=True` from the sequence's end.
+        """
+        if self._looks_ahead():
+            raise ValueError(
+                f"a bidirectional {type(self).__name__} needs the whole sequence, and cannot step"
+            )
+        x = checks.real_array("x", x)
+        axis = x.ndim - self._feature_axes(x)
+        try:
+            carry, outputs = self(
+                jnp.expand_dims(x, axis),
+                initial_carry=carry,
+                reset_carry=reset_carry,
+                return_carry=True,
+                time_major=False,
+                keep_order=True,
+                rngs=rngs,
+                deterministic=deterministic,
+            )
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                "A step calls the layer with initial_carry=carry. Its x has no time axis, so the "
+                f"batch axes of this x are {x.shape[:axis]}."
+            )
+            raise
+        return carry, jax.tree.map(lambda y: y.squeeze(axis), outputs)
+
+    def _looks_ahead(self) -> bool:
+        return False
+
+    def _feature_axes(self, x: Array) -> int:
+        """How many axes of one step's input are not batch axes."""
+        check_features("x", x.shape, self.in_features)
+        return 1
 
 
 def _flip_valid_steps(outputs: Array, sequences: Sequences) -> Array:

@@ -19,7 +19,7 @@ class RNN(RecurrentLayer):
     """Runs a Flax cell whose way from one carry to the next is element-wise, as one fused scan.
 
     It stands in the place of `flax.nnx.RNN`, with the same state, and its call also takes
-    `segment_ids` and `reset_carry`. The outputs of padded steps are 0.
+    `segment_ids`, `num_segments` and `reset_carry`. The outputs of padded steps are 0.
 
     Args:
         cell: Has `__call__(carry, x)`, `initialize_carry(input_shape, rngs)` and
@@ -92,10 +92,15 @@ class RNN(RecurrentLayer):
         leading = inputs.ndim - count
         return (*inputs.shape[:leading], math.prod(inputs.shape[leading:]))
 
+    def _feature_axes(self, x: Array) -> int:
+        if x.ndim < (count := self.cell.num_feature_axes):
+            raise ValueError(f"x must have {count} feature axes, got shape {x.shape}")
+        return count
+
     def _scan(
         self, inputs: Array, sequences: Sequences, noise: Noise, **options: Any
     ) -> tuple[Any, Array]:
-        step_shape = (*sequences.carry_shape[:-1], *inputs.shape[len(sequences.shape) - 1 :])
+        step_shape = (*sequences.batch, *inputs.shape[len(sequences.shape) - 1 :])
         init = options["initial_carry"]
         if init is None or not (options["segment_ids"] is None and options["reset_carry"] is None):
             init = self.initialize_carry(step_shape, noise.rngs)

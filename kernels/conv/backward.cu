@@ -1,6 +1,7 @@
 // The backward pass of a depthwise convolution. One window over the pre-activation's cotangent g
 // serves both gradients: d_x[t] = sum of w[lag] * g[t + lag], and d_w[lag] += x[t] * g[t + lag].
 
+#include "conv/heads.cuh"
 #include "conv/reach.cuh"
 #include "conv/walk.cuh"
 #include "conv/window.cuh"
@@ -23,10 +24,12 @@ struct BackwardPass {
     Element x[kSteps];
     Element d_output[kSteps];
     Element slopes[kSteps];
-    int last_reach;
+    Reach last_reach;
     int last_input_reach;
 
-    __device__ bool is_plain() const { return last_reach > kSteps && (!kRecomputes || last_input_reach >= kFilter); }
+    __device__ bool is_plain() const {
+      return last_reach.steps() > kSteps && !last_reach.is_near_head() && (!kRecomputes || last_input_reach >= kFilter);
+    }
   };
 
   const Run& run;
@@ -35,6 +38,8 @@ struct BackwardPass {
   const Vector bias;
   const Track x, carry, d_output, slopes, d_x, d_carry;
   const ReachTrack reach, input_reach;
+  const Heads heads;
+  const Operand& d_starts;
   Window window;  // of g
   Window inputs;  // the step's own is the oldest
 
@@ -50,11 +55,13 @@ struct BackwardPass {
         d_x(run.whole_row(arguments.d_x)),
         d_carry(run.carry(arguments.d_initial_carry)),
         reach(arguments.filter.extents, run),
-        input_reach(arguments.filter.extents, run, true) {}
+        input_reach(arguments.filter.extents, run, true),
+        heads{arguments.filter, run},
+        d_starts(arguments.d_starts) {}
 
   __device__ Slice load(int first) const {
     Slice slice;
-    slice.last_reach = reach[first + kSteps - 1];
+    slice.last_reach = reach.at(first + kSteps - 1);
     d_output.load(slice.d_output, first);
     if (kHasSlopes) slopes.load(slice.slopes, first);
     if (kRecomputes) slice.last_input_reach = input_reach[first + kSteps - 1];
@@ -63,13 +70,16 @@ struct BackwardPass {
   }
 
   __device__ Vector newest(const Slice& slice, int s, int step, bool is_plain) {
+    const bool may_be_head = !is_plain && slice.last_reach.is_near_head();
     Vector g = widened(slice.d_output[s]);
     if (kHasSlopes) each<kWidth>([&](int c) { g.at[c] *= slice.slopes[s][c]; });
     if (kRecomputes) {
       inputs.slide(widened(slice.x[s]));
-      const Vector z = pre_activation(is_plain ? kFar : input_reach[step]);
+      Vector z = pre_activation(is_plain ? kFar : input_reach[step]);
+      if (may_be_head) heads.add_to(z, step);
       each<kWidth>([&](int c) { g.at[c] *= silu_slope(d_output.holds(step) ? z.at[c] : 0); });
     }
+    if (may_be_head && band() == 0) heads.write_gradient(d_starts, g, step);
     return g;
   }
 
@@ -92,7 +102,7 @@ struct BackwardPass {
     return kWantsInputGradient ? filter.apply<kChains>(window, {}) : Vector{};
   }
 
-  template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {
+  template <int kCount> __device__ void finish(const Slice&, const Vector (&totals)[kCount], int first) const {
     if (!kWantsInputGradient) return;
     if (kHasCarry) d_carry.store(totals, first);
     Vector values[kCount];

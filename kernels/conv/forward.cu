@@ -1,5 +1,6 @@
 // The forward pass of a depthwise convolution.
 
+#include "conv/heads.cuh"
 #include "conv/reach.cuh"
 #include "conv/walk.cuh"
 #include "conv/window.cuh"
@@ -9,9 +10,9 @@ struct ForwardPass {
 
   struct Slice {
     Element x[kSteps];
-    int last_reach;
+    Reach last_reach;
 
-    __device__ bool is_plain() const { return last_reach > kSteps; }
+    __device__ bool is_plain() const { return last_reach.steps() > kSteps; }
   };
 
   const Run& run;
@@ -19,6 +20,7 @@ struct ForwardPass {
   const Vector bias;
   const Track x, carry, output, slopes;
   const ReachTrack reach;
+  const Heads heads;
   Window window;
 
   __device__ ForwardPass(const Arguments& arguments, const Run& run)
@@ -29,11 +31,12 @@ struct ForwardPass {
         carry(run.carry(arguments.filter.initial_carry, band_lag(), kLead)),
         output(run.whole_row(arguments.output)),
         slopes(run.whole_row(arguments.slopes)),
-        reach(arguments.filter.extents, run) {}
+        reach(arguments.filter.extents, run),
+        heads{arguments.filter, run} {}
 
   __device__ Slice load(int first) const {
     Slice slice;
-    slice.last_reach = reach[first + kSteps - 1];
+    slice.last_reach = reach.at(first + kSteps - 1);
     x.load(slice.x, first, carry);
     return slice;
   }
@@ -42,7 +45,8 @@ struct ForwardPass {
 
   template <int kChains> __device__ Vector apply(const Slice&, int, bool) const { return filter.apply<kChains>(window, bias); }
 
-  template <int kCount> __device__ void finish(const Vector (&totals)[kCount], int first) const {
+  template <int kCount> __device__ void finish(const Slice& slice, Vector (&totals)[kCount], int first) const {
+    if (slice.last_reach.is_near_head()) each<kCount>([&](int s) { heads.add_to(totals[s], first + s); });
     Vector values[kCount], slope[kCount];
     each<kCount>([&](int s) {
       const Vector z = run.unless_before_first_valid(first + s, totals[s]);

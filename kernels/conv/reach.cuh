@@ -5,10 +5,14 @@
 // looks ahead too, so for it the reaches of the opposite walk follow.
 #pragma once
 
+#include "common/marks.cuh"
 #include "conv/run.cuh"
 
 // Far enough for a slice's last step to tell whether the filter fits at its first.
 constexpr int kFar = kFilter + kSteps;
+
+// Set beside a reach if the slice that would end there has a step that reads the tables.
+constexpr int kNearHead = 1 << 15;
 
 // Where a step's previous state comes from. Mirrors `StepFlag` in rust/core/src/frame.rs.
 enum StepFlag { kPadding, kContinue, kFromNothing, kFromCarry };
@@ -46,9 +50,21 @@ extern "C" __global__ void measure_reach(const __grid_constant__ FilterArguments
     }
     return is_padding ? 0 : found;
   };
-  extents.reach[index] = reach(kBackward);
+  bool is_near_head = false;
+  if (HAS_TABLES) each<kSteps>([&](int back) {
+    const i64 at = kBackward ? step + back : step - back;
+    if (u64(at) < u64(extents.steps)) is_near_head |= __ldg(flags + at * arguments.flags.step_stride) & kStarts;
+  });
+  extents.reach[index] = reach(kBackward) | is_near_head * kNearHead;
   if (kRecomputes) extents.reach[count + index] = reach(false);
 }
+
+struct Reach {
+  int bits;
+
+  __device__ int steps() const { return HAS_TABLES ? bits % kNearHead : bits; }
+  __device__ bool is_near_head() const { return HAS_TABLES && bits >= kNearHead; }
+};
 
 struct ReachTrack {
   const unsigned short* origin;
@@ -61,7 +77,9 @@ struct ReachTrack {
         end(run.exists ? min(extents.reach_pitch - run.start, i64(run.steps)) : begin) {}
 
   // The steps before a row continue into it, and those after it are padding.
-  __device__ int operator[](int step) const {
-    return !kHasFlags || step < begin ? kFar : step < end ? __ldg(origin + step) : 0;
+  __device__ Reach at(int step) const {
+    return {!kHasFlags || step < begin ? kFar : step < end ? __ldg(origin + step) : 0};
   }
+
+  __device__ int operator[](int step) const { return at(step).steps(); }
 };

@@ -35,7 +35,7 @@ template <bool kIsPlain, class Pass, class Slice>
 __device__ void take_slice(Pass& pass, const Slice& slice, int first, Vector (&parts)[kSteps]) {
   constexpr int kChains = kIsPlain || kTaps <= 8 || kWidth >= 4 ? 1 : 4 / kWidth;
   each<kSteps>([&](int s) {
-    const int reach = !kIsPlain ? pass.reach[first + s] : kBands == 1 ? kFar : slice.last_reach - (kSteps - 1 - s);
+    const int reach = !kIsPlain ? pass.reach[first + s] : kBands == 1 ? kFar : slice.last_reach.steps() - (kSteps - 1 - s);
     const bool is_valid = kIsPlain || reach != 0;
     if (!kIsPlain && reach <= 1) pass.window.clear();
     const Vector newest = pass.newest(slice, s, first + s, kIsPlain);
@@ -51,7 +51,7 @@ __device__ void take_slice(Pass& pass, const Slice& slice, int first, Vector (&p
 //   load(first)                         a slice's operands, with `last_reach` and `is_plain()`
 //   newest(slice, s, step, is_plain)    the value that a step slides into the window
 //   apply<kChains>(slice, s, is_valid)  its band's part of that step's result
-//   finish(totals, first)               stores the results of some steps
+//   finish(slice, totals, first)        stores the results of some steps
 template <class Pass> __device__ void walk(Pass& pass, int steps) {
   int first = -(Pass::kLead + kSteps - 1) / kSteps * kSteps;
   auto next = pass.load(first);
@@ -61,7 +61,7 @@ template <class Pass> __device__ void walk(Pass& pass, int steps) {
     if (first < 0) {
       // Trimming once, in place of a check at each step, saves many registers.
       each<kSteps>([&](int s) { pass.window.slide(pass.newest(slice, s, first + s, false)); });
-      if (kHasFlags && first == -kSteps) pass.window.trim(slice.last_reach);
+      if (kHasFlags && first == -kSteps) pass.window.trim(slice.last_reach.steps());
       continue;
     }
 
@@ -72,7 +72,7 @@ template <class Pass> __device__ void walk(Pass& pass, int steps) {
       take_slice<false>(pass, slice, first, parts);
     }
     if (kBands == 1) {
-      pass.finish(parts, first);
+      pass.finish(slice, parts, first);
       continue;
     }
 
@@ -84,7 +84,7 @@ template <class Pass> __device__ void walk(Pass& pass, int steps) {
     for (int turn = band() * kTurn; turn < kSteps; turn += kBands * kTurn) {
       Vector totals[kTurn];
       each<kTurn>([&](int s) { totals[s] = Exchange::sum_over_bands(turn + s); });
-      pass.finish(totals, first + turn);
+      pass.finish(slice, totals, first + turn);
     }
   }
 }

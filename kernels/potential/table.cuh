@@ -89,8 +89,16 @@ __device__ inline Bin bound(const Parameters& given, const Summary& summary, con
     if (least > floor) floor = least, pivot = k;
   }
 
-  // All that is left out then adds up to less than half a unit in the last place.
-  const State negligible = floor - (sizeof(State) == 8 ? 53 : 24) - log2f(kComponents);
+  // The pivot and its like cancel in the weights' gradients of f', which leaves the runner-up.
+  State runner_up = log2(State(0));
+#pragma unroll 4
+  for (int k = 0; k < kComponents; ++k) {
+    const State apart = fabs(given.mu[k] - given.mu[pivot]) + fabs(given.sigma(k) - given.sigma(pivot));
+    if (16 * apart >= given.sigma(pivot)) runner_up = fmax(runner_up, components[k].log_height - fall(k, radius));
+  }
+
+  // All that is left out then adds up to less than half a unit in its last place.
+  const State negligible = runner_up - (sizeof(State) == 8 ? 53 : 24) - log2f(kComponents);
   constexpr State kPivotShortfall = 4, kModerateHeight = 40;
   constexpr State kModerateGradient = 96;  // of a weight that is tiny or 0
   const State pivot_unit_height = summary.shape.log_unit_height(components[pivot]);

@@ -41,8 +41,9 @@ struct BackwardPass : Sweep {
         const int step = kSteps - 1 - turn;
         const bool exists = is_plain.value || step < slice.count;
         Wide<Outputs> values;
+        Step seen;
         each<kWidth>([&](int c) {
-          Step seen = view(slice, step, c, is_plain.value);
+          seen = view(slice, step, c, is_plain.value);
           seen.adjoint = adjoints.at[c];
           values.at[c] = outputs_of(seen);
           const Adjoints before = previous_adjoints(seen);
@@ -50,6 +51,7 @@ struct BackwardPass : Sweep {
           if (exists) adjoints.at[c] = before, subtotals.at[c] = sums;
         });
         put(next, values, exists);
+        leave(seen.input, values, slice.begin + step);
       });
     });
     each<kWidth>([&](int c) { each_index<ParamSums::kSize>([&](auto i) { totals.at[c][i] += subtotals.at[c][i]; }); });

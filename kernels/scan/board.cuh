@@ -1,6 +1,6 @@
 // The scratch memory through which the blocks of one launch talk, when time is split across them.
 //
-// `clear_board` fills it with ones before every launch. That bit pattern is a NaN which nobody
+// `fill` sets it to all ones before every launch. That bit pattern is a NaN which nobody
 // posts, so each word tells whether it has arrived, and neither flags nor fences are needed.
 #pragma once
 

@@ -12,8 +12,8 @@ struct Column : Place {
 
   __device__ explicit Column(const Extents& extents) {
     unsigned block = blockIdx.x;
-    if (kEngine == Engine::Split) {
-      const unsigned ticket = take_ticket(board_of(extents));
+    if (kEngine == Engine::Split || kEngine == Engine::Overlapped) {
+      const unsigned ticket = kEngine == Engine::Split ? take_ticket(board_of(extents)) : block;
       const unsigned blocks_per_tile = (extents.columns + kColumns - 1) / kColumns;
       tile = ticket / blocks_per_tile;
       block = ticket % blocks_per_tile;

@@ -4,10 +4,12 @@
 //   load(Slice&, i64 first)     starts their loads
 //   prepare(Slice&)             does the work that waits for no other slice; the whole warp must call it
 //   run(Slice, state&)          walks the steps, and stores their results
-//   end_of(Slice, state)        only walks them (serial engine, if LOOKS_AHEAD)
+//   run_ahead(Slice, state&, f) the same, but first gives `f` the last state (if LOOKS_AHEAD)
+//   leads_in                    while true, walks store nothing (overlapped engine)
 #pragma once
 
 #include "scan/folded.cuh"
+#include "scan/overlap.cuh"
 #include "scan/relay.cuh"
 #include "scan/split.cuh"
 #include "scan/sweep.cuh"
@@ -36,6 +38,8 @@ template <class Pass, class Carries> __device__ bool run_engine(Pass& pass, cons
     return true;
   } else if constexpr (kEngine == Engine::Split) {
     return run_split(pass, extents, state);
+  } else if constexpr (kEngine == Engine::Overlapped) {
+    return run_overlapped(pass, extents, state);
   } else {
     return run_relay(pass, state);
   }

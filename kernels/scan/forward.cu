@@ -5,26 +5,35 @@
 struct ForwardPass : Sweep {
   using Sweep::Sweep;
 
+  bool leads_in = false;
+
   __device__ void load(Slice& slice, i64 first) const { Sweep::load(slice, first, arguments.extents.lead); }
 
   __device__ void run(const Slice& slice, Wide<States>& states) const {
     if (slice.count == 0) return;
-    on_path<HAS_PLAIN_PATH>(slice, [&](auto is_plain) {
-      OutputStreams next = outputs_from(slice);
-      states = walk(slice, is_plain.value, states, [&](int step, bool exists, const Wide<Step>& seen) {
-        if (exists) save(seen, slice.begin + step, step);
-        Wide<Outputs> values;
-        each<kWidth>([&](int c) { values.at[c] = outputs_of(seen.at[c]); });
-        put(next, values, exists);
-      });
+    on_path<HAS_PLAIN_PATH>(slice, [&](auto is_plain) { write_outputs(slice, is_plain.value, states); });
+  }
+
+  // The compiler shares the two walks, so they must lie on one path.
+  template <class HandOn> __device__ void run_ahead(const Slice& slice, Wide<States>& states, HandOn hand_on) const {
+    on_path<HAS_PLAIN_PATH, true>(slice, [&](auto is_plain) {
+      hand_on(walk(slice, is_plain.value, states, [](int, bool, const Wide<Step>&) {}));
+      if (slice.count != 0) write_outputs(slice, is_plain.value, states);
     });
   }
 
-  __device__ Wide<States> end_of(const Slice& slice, const Wide<States>& states) const {
-    return walk(slice, false, states, [](int, bool, const Wide<Step>&) {});
+ private:
+  __device__ __forceinline__ void write_outputs(const Slice& slice, bool is_plain, Wide<States>& states) const {
+    OutputStreams next = outputs_from(slice);
+    states = walk(slice, is_plain, states, [&](int step, bool exists, const Wide<Step>& seen) {
+      if (exists && !leads_in) save(seen, slice.begin + step, step);
+      Wide<Outputs> values;
+      each<kWidth>([&](int c) { values.at[c] = outputs_of(seen.at[c]); });
+      put(next, values, exists && !leads_in);
+      if (!leads_in) leave(seen.at[0].input, values, slice.begin + step);
+    });
   }
 
- private:
   // Steps past the end are computed too. So the code has no branches, and no step waits for a check.
   template <class Visit>
   __device__ __forceinline__ Wide<States> walk(const Slice& slice, bool is_plain, Wide<States> states, Visit visit) const {

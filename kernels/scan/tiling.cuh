@@ -3,7 +3,7 @@
 
 #include "common/operand.cuh"
 
-enum class Engine { Solo, Serial, Parallel, Split };
+enum class Engine { Solo, Serial, Parallel, Split, Overlapped };
 constexpr Engine kEngine = Engine::ENGINE;
 
 // A thread holds a slice of `kSteps` steps by `kWidth` channels. The lanes of a warp hold

@@ -6,11 +6,14 @@
 __shared__ Sheet deltas, drives, d_readings;         // Δ, Δ·x, and the cotangent of c·h
 __shared__ StateSums readings, d_drives, d_decays;   // the last is Δ's gradient through the decays, over ln 2
 
+// A band's states as a slice starts, and after each of its steps.
+using Trail = Band[kSteps + 1];
+
 struct Backward : Sweep {
   using Shared = Couplings<kBandStates>;
 
   Band adjoints[kRounds], d_a[kRounds] = {};  // twisted, as the rates are
-  Band next_start;                            // loaded a walk ahead
+  Band next_start;                            // loaded ahead
   State d_skip = 0, d_bias = 0;
   Run xs, delta_slopes, d_gates;  // the last is z's gradient, over the output before its gate
 
@@ -38,12 +41,14 @@ struct Backward : Sweep {
   }
 
   __device__ void walk(i64 slice, int round, const Flags& flags) {
-    Band before[kSteps];
-    recompute(slice, round, flags, before);
     const bool is_last = kRounds == 1 || first_state(round + 1) >= kStates;
-    next_start = start_of(slice - is_last, is_last ? 0 : round + 1);
+    const auto load_next_start = [&] { next_start = start_of(slice - is_last, is_last ? 0 : round + 1); };
+    Trail states;
+    recompute(round, flags, states);
+    if (kRounds > 1) load_next_start();
     __syncwarp();  // Or the compiler would keep all that both walks use in registers, and spill.
-    pull_back(slice, round, flags, before);
+    pull_back(slice, round, flags, states);
+    if (kRounds == 1) load_next_start();  // The work between slices hides it, with no registers held.
   }
 
   __device__ void finish(i64 slice, const Flags& flags) {
@@ -77,57 +82,70 @@ struct Backward : Sweep {
     return tile.load_band(slice > 0 ? arguments.saved : arguments.initial_carry, round, max(slice - 1, i64(0)));
   }
 
-  // Gives the states before each step, and what follows from those after it.
-  __device__ void recompute(i64 slice, int round, const Flags& flags, Band (&before)[kSteps]) {
-    Decays decays(rates[round]);
-    Band state = twisted(next_start);
-    LaneSums d_c;
-    each<kWarps>([&](int run) {
-      const Run delta = deltas[run], drive = drives[run], d_reading = d_readings[run];
-      Run reading{};
-      each<kRunSteps>([&](int k) {
-        const int step = run * kRunSteps + k;
-        if (flags.restarts(step)) state = {};
-        before[step] = state;
-        if (!flags.is_valid(step)) return;
-        decays.advance(state, delta[k], drive[k], Shared::b(step));
-        reading[k] = dot(Shared::c(step), state);
-        d_c.put(step, state, d_reading[k]);
-      });
-      if (GATED) readings.add(round, run, reading);
+  // Takes `adjoint` back to the states `before` a step's decay. Gives Δ's gradient through it, over ln 2.
+  __device__ static State undo_decay(State delta, const Band& rate, const Band& before, Band& adjoint, Band& d_a) {
+    Band d_exponent;
+    each<kBandStates>([&](int j) {
+      adjoint[j] *= power_of_two(delta * rate[j]);
+      d_exponent[j] = adjoint[j] * before[j];
+      d_a[j] = fma(d_exponent[j], delta, d_a[j]);
     });
-    decays.mend(adjoints[round], flags);  // They are about to meet the same decays.
-    d_c.write(tile, arguments.d_c, slice, round);
+    return dot(rate, d_exponent);
   }
 
-  __device__ void pull_back(i64 slice, int round, const Flags& flags, const Band (&before)[kSteps]) {
+  __device__ void recompute(int round, const Flags& flags, Trail& states) {
+    Decays decays(rates[round]);
+    Band state = states[0] = twisted(next_start);
+    each<kWarps>([&](int run) {
+      const Run delta = deltas[run], drive = drives[run];
+      each<kRunSteps>([&](int k) {
+        const int step = run * kRunSteps + k;
+        if (flags.restarts(step)) state = twisted(flags.start(tile, step, round));
+        if (flags.is_valid(step)) decays.advance(state, delta[k], drive[k], Shared::b(step));
+        states[step + 1] = state;
+      });
+    });
+    decays.mend(adjoints[round], flags);  // They are about to meet the same decays.
+  }
+
+  // Shared memory sets the pace, so all that needs `c` is done here, with one load of it.
+  __device__ void pull_back(i64 slice, int round, const Flags& flags, const Trail& states) {
     const Band rate = rates[round];
     Band adjoint = adjoints[round], a_terms{};  // summing in two levels keeps the error down for long rows
-    LaneSums d_b;
+    LaneSums d_b, d_c;
     each<kWarps>([&](int turn) {
       const int run = kWarps - 1 - turn;
       const Run delta = deltas[run], drive = drives[run], d_reading = d_readings[run];
-      Run d_drive{}, d_decay{};
+      Run reading{}, d_drive{}, d_decay{};
       each<kRunSteps>([&](int in_turn) {
         const int k = kRunSteps - 1 - in_turn, step = run * kRunSteps + k;
-        if (!flags.is_valid(step)) return;
-        const Band c = Shared::c(step);
-        each<kBandStates>([&](int j) { adjoint[j] = fma(d_reading[k], c[j], adjoint[j]); });
-        d_drive[k] = dot(Shared::b(step), adjoint);
-        d_b.put(step, adjoint, drive[k]);
-        Band d_exponent;
-        each<kBandStates>([&](int j) {
-          adjoint[j] *= power_of_two(delta[k] * rate[j]);
-          d_exponent[j] = adjoint[j] * before[step][j];
-          a_terms[j] = fma(d_exponent[j], delta[k], a_terms[j]);
-        });
-        d_decay[k] = dot(rate, d_exponent);
-        if (flags.restarts(step)) adjoint = {};
+        if (flags.is_valid(step)) {
+          const Band c = Shared::c(step);
+          if (flags.ends_in_entry(step)) adjoint = twisted(flags.d_end(tile, step, round));
+          reading[k] = dot(c, states[step + 1]);
+          d_c.put(step, states[step + 1], d_reading[k]);
+          each<kBandStates>([&](int j) { adjoint[j] = fma(d_reading[k], c[j], adjoint[j]); });
+          d_drive[k] = dot(Shared::b(step), adjoint);
+          d_b.put(step, adjoint, drive[k]);
+          if (!flags.restarts(step)) {
+            d_decay[k] = undo_decay(delta[k], rate, states[step], adjoint, a_terms);
+          } else {
+            if (flags.starts_from_entry(step)) {
+              d_decay[k] = undo_decay(delta[k], rate, twisted(flags.start(tile, step, round)), adjoint, a_terms);
+              flags.leave(tile, step, round, twisted(adjoint));
+            }
+            adjoint = {};
+          }
+        }
+        d_b.merge(step);
+        d_c.merge(step);
       });
+      if (GATED) readings.add(round, run, reading);
       d_drives.add(round, run, d_drive);
       d_decays.add(round, run, d_decay);
     });
     d_b.write(tile, arguments.d_b, slice, round);
+    d_c.write(tile, arguments.d_c, slice, round);
     adjoints[round] = adjoint;
     each<kBandStates>([&](int j) { d_a[round][j] += a_terms[j]; });
   }

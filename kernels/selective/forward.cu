@@ -37,9 +37,10 @@ struct Forward : Sweep {
       each<kRunSteps>([&](int k) {
         const int step = run * kRunSteps + k;
         if (!flags.is_valid(step)) return;
-        if (flags.restarts(step)) state = {};
+        if (flags.restarts(step)) state = flags.start(tile, step, round);
         decays.advance(state, delta[k], drive[k], Shared::b(step));
         reading[k] = dot(Shared::c(step), state);
+        flags.leave(tile, step, round, state);
       });
       readings.add(round, run, reading);
     });

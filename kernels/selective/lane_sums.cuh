@@ -21,7 +21,7 @@ __device__ inline Band twisted(Band band) {
 class LaneSums {
   static constexpr int kAlike = kWarpSize / kBandStates;  // the lanes that have one twist
 
-  // Each is summed over four lanes, and is for this lane's twist.
+  // For this lane's twist. Merging leaves every `kAlike`th, which is then for a step of this lane's own.
   State sums_[kSteps] = {};
 
  public:
@@ -31,21 +31,25 @@ class LaneSums {
     sums_[step] = near + from_lane(far, 2 * kAlike);
   }
 
-  // Writes this block's share. A step that was not put is 0.
-  __device__ void write(const Tile& tile, const Shares& shares, i64 slice, int round) {
+  // Follows every step, from the last to the first, so that few sums are held. One that was not put is 0.
+  __device__ void merge(int step) {
     each<3>([&](int level) {
       const int distance = 1 << level;
-      const bool keeps_odd = lane() & distance;
-      each_below<kSteps / 2>(kSteps / 2 >> level, [&](int pair) {
-        const State even = sums_[2 * pair], odd = sums_[2 * pair + 1];
-        sums_[pair] = (keeps_odd ? odd : even) + from_lane(keeps_odd ? even : odd, distance);
-      });
+      if (step % (2 * distance) != 0) return;
+      const bool keeps_later = lane() & distance;
+      const State earlier = sums_[step], later = sums_[step + distance];
+      sums_[step] = (keeps_later ? later : earlier) + from_lane(keeps_later ? earlier : later, distance);
     });
+  }
+
+  // Writes this block's share.
+  __device__ void write(const Tile& tile, const Shares& shares, i64 slice, int round) const {
     const i64 first = slice * kSteps + lane() % kAlike;
     State* own = tile.at<State, 0>(shares.first, first) + tile.block * shares.size + first_state(round) + lane_twist();
     const bool is_wanted = shares.first.start && lane_twist() < states_in(round);
     each<kSteps / kAlike>([&](int k) {
-      if (is_wanted && first + k * kAlike < tile.steps) __stwb(shifted(own, k * kAlike * shares.first.step_stride), sums_[k]);
+      const int step = k * kAlike;
+      if (is_wanted && first + step < tile.steps) __stwb(shifted(own, step * shares.first.step_stride), sums_[step]);
     });
   }
 };

@@ -32,10 +32,11 @@ struct Summary : Sweep {
         const int k = BACKWARD ? kRunSteps - 1 - in_turn : in_turn, step = run * kRunSteps + k;
         if (!flags.is_valid(step)) return;
         if (BACKWARD) {
+          if (flags.ends_in_entry(step)) offset = flags.d_end(tile, step, round);
           const Band c = Shared::c(step), decay = decays.next(delta[k]);
           each<kBandStates>([&](int j) { offset[j] = fma(drive[k], c[j], offset[j]) * decay[j]; });
         }
-        if (flags.restarts(step)) offset = {};
+        if (flags.restarts(step)) offset = BACKWARD ? Band{} : flags.start(tile, step, round);
         if (!BACKWARD) decays.advance(offset, delta[k], drive[k], Shared::b(step));
       });
     });

@@ -49,10 +49,10 @@ struct Sweep {
 // What a thread loads for a slice, a whole slice ahead.
 template <class Shared> struct Fetched {
   Inputs inputs;
-  unsigned flag;
+  Flag flag;
   typename Shared::Part couplings;
 
-  __device__ Fetched(const Tile& tile, i64 slice) : flag(Flags::load(tile, slice)), couplings(Shared::load(tile, slice, 0)) {
+  __device__ Fetched(const Tile& tile, i64 slice) : flag(tile, slice), couplings(Shared::load(tile, slice, 0)) {
     const i64 first = slice * kSteps + own_step();
     const auto load = [&](const Operand& operand) {
       return tile.load<Data, kRunSteps>(operand, first, tile.steps_from<kRunSteps>(first));
@@ -72,7 +72,7 @@ template <class Pass> __device__ __forceinline__ void sweep(Pass& pass) {
   Fetched<Shared> next(tile, slice);
 #pragma unroll 1
   for (i64 left = tile.end_slice() - tile.first_slice(); left > 0; --left, slice += kOnward) {
-    const Flags flags(next.flag);
+    const Flags flags(tile, next.flag);
     auto couplings = next.couplings;
     pass.prepare(next.inputs);
     __syncthreads();

@@ -8,7 +8,7 @@ import pytest
 
 import chart
 import run
-from cases import model_rows, scan_cases, selective_cases, stacked_cache
+from cases import decoding, model_rows, scan_cases, selective_cases, stacked_cache
 from harness import contender, timing, workers
 from harness.case import SHAPES
 
@@ -36,6 +36,24 @@ def test_a_row_has_its_floor_peers_and_target(monkeypatch, tmp_path, capsys, op)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "scan_lif/8x4x16/float32/time_major",
+        "linear_scan/8x4x16/float32/time_major",
+        "selective_scan/8x4x16/float32",
+        "potential_broad/1x48x1x1/float32",
+    ],
+)
+def test_the_sweep_sets_the_default_beside_plain_jax(monkeypatch, name):
+    monkeypatch.setattr(timing, "ROTATION_BYTES", 5000)
+    monkeypatch.setattr(timing, "WALL_SECONDS", {"cpu": 0, "gpu": 0})
+    row = run.all_rows(bool)[f"sweep/{name}"]()()
+    assert row["speed_up"] > 0
+    assert all(peer["both_us"] > 0 for peer in row["peers"].values())
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("standard_promotion")
 def test_a_layer_is_timed_beside_the_peers_that_can_run(monkeypatch):
     def no_module(name):
@@ -45,6 +63,19 @@ def test_a_layer_is_timed_beside_the_peers_that_can_run(monkeypatch):
     row = model_rows.qrnn_layer((2, 9, 4), lambda _: True)()
     assert row["peers"].pop("cuDNN LSTM") == {"skipped": "no torch"}
     assert min(row["both_us"], row["peers"]["Flax LSTM"]["both_us"]) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["decoding/selective", "prefill/rg_lru", "jvp/linear", "hvp/row"])
+def test_serving_and_derivatives_are_timed_beside_plain_jax(monkeypatch, name):
+    for shape in SHAPES:
+        monkeypatch.setitem(SHAPES, shape, (2, 40, 8))
+    monkeypatch.setattr(decoding, "TOKENS", 3)
+    monkeypatch.setattr(timing, "ROTATION_BYTES", 5000)
+    monkeypatch.setattr(timing, "WALL_SECONDS", {"cpu": 0, "gpu": 0})
+    row = next(x for own, x in run.all_rows(bool).items() if own.startswith(name))()()
+    assert row["both_us"] > 0
+    assert "plain JAX" in run.describe({"name": name} | row)
 
 
 def test_a_stacked_cache_is_timed_beside_separate_arrays(monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -10,14 +9,13 @@ import numpy as np
 import pytest
 
 import data_parallel
+from processes import free_address
 
 pytestmark = pytest.mark.transforms
 
 
 def losses_of(processes, devices_each, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
     path = folder / f"{processes}.json"
     command = [sys.executable, data_parallel.__file__, "--updates=30", "--batch=16", "--steps=20"]
     command += [f"--losses={path}", f"--coordinator={address}", f"--processes={processes}"]

@@ -159,7 +159,7 @@ def test_only_the_gradients_asked_for_are_computed(cell, taps, names):
         r'conv_backward.*operands = "(.*?)".*results = "(.*?)"', text
     )
     assert set(results.split()) == {*(f"d_{name}" for name in names), "scratch"}
-    assert ("x" in operands.split()) == ("w" in names or (cell, taps) == ("silu_conv", 5))
+    assert ("x" in operands.split()) == ("w" in names or cell == "silu_conv")
 
 
 def test_the_filters_gradient_stays_accurate_over_many_steps():
@@ -221,3 +221,14 @@ def test_bad_arguments(name, value, error, message):
     for op in (jax_ext.causal_conv, jax_ext.row_conv)[: 1 + (name in ("x", "w"))]:
         with pytest.raises(error, match=f"^{name} must .*{message}"):
             jax.eval_shape(functools.partial(op, **arguments))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_carrys_gradient_is_not_padded_to_a_whole_array(reverse):
+    def pulled_back(x, w, d_carry, d_output):
+        op = functools.partial(jax_ext.causal_conv, w=w, return_carry=True, reverse=reverse)
+        return jax.vjp(op, x)[1]((d_carry, d_output))
+
+    x, w = jnp.ones((2, 4096, 64)), jnp.ones((4, 64))
+    program = jax.jit(pulled_back).lower(x, w, x[:, :3], x).compile().as_text()
+    assert not re.search(r"\[2,4096,64\]\S* (pad|add|copy)\(", program)

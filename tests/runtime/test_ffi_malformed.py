@@ -138,7 +138,7 @@ def test_each_attribute_must_be_there_and_have_its_type(make):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("program", "", "from 1 to 16 states"),
+        ("program", "", "from 1 to 32 states"),
         ("program", "v0 = state f32\nnext v1", "line 2 of the program"),
         pytest.param("program", "\n" * 20_001, "at most 20000 lines", id="long"),
         ("inputs", "x", "expected name:blocks:interleaved"),

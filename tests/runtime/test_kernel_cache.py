@@ -3,6 +3,7 @@
 import concurrent.futures
 import hashlib
 import stat
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -84,6 +85,32 @@ def test_the_key_has_the_options_the_architecture_the_compiler_and_the_source(fo
     for count, change in enumerate(changes, 1):
         change()
         assert len(list(folder.iterdir())) == count
+
+
+def test_another_build_of_one_version_has_its_own_entry(folder, tmp_path):
+    version, library = _native.nvrtc(90, 13)
+    wrapper = f"""
+        #include <dlfcn.h>
+        #include <string.h>
+        int nvrtcCompileProgram(void* program, int count, const char** given) {{
+          const char* options[count + 1];
+          memcpy(options, given, count * sizeof *given);
+          options[count] = "--pre-include={tmp_path}/build.h";
+          int (*compile)() = dlsym(dlopen("{library}", RTLD_NOW), __func__);
+          return compile(program, count + 1, options);
+        }}
+    """
+    header = "#undef __CUDACC_VER_BUILD__\n#define __CUDACC_VER_BUILD__ 9999\n"
+    (tmp_path / "build.h").write_text(header)
+    command = ["cc", "-std=gnu11", "-shared", "-fPIC", "-o", tmp_path / library.name]
+    command += ["-Wl,--no-as-needed", library, f"-Wl,-rpath,{library.parent}", "-xc", "-"]
+    subprocess.run(command, input=wrapper, text=True, check=True)
+    for builtins in library.parent.glob("libnvrtc-builtins*"):
+        (tmp_path / builtins.name).symlink_to(builtins)
+    fetch()
+    code = "native.testing.cubin(0, 90, 13); print(native.nvrtc(90, 13)[0])"
+    assert run_native(code, [tmp_path]).strip() == str((*version[:2], 9999))
+    assert len(list(folder.iterdir())) == 2
 
 
 def test_the_folder_follows_the_environment(folder, monkeypatch):

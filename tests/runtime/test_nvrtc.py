@@ -1,6 +1,6 @@
 """Finding an NVRTC that suits the GPU and its driver. Needs both of NVIDIA's wheels, but no GPU."""
 
-import subprocess
+from importlib import metadata
 
 import pytest
 
@@ -36,6 +36,19 @@ def refusal(folders, architecture, driver_major):
 def test_the_newest_that_serves_is_chosen(architecture, driver_major, major):
     version, path = _native.nvrtc(architecture, driver_major)
     assert (version[0], path.name) == (major, f"libnvrtc.so.{major}")
+
+
+@pytest.mark.parametrize(
+    ("major", "package"), [(12, "nvidia-cuda-nvrtc-cu12"), (13, "nvidia-cuda-nvrtc")]
+)
+def test_its_full_version_is_read(major, package):
+    assert ".".join(map(str, _native.nvrtc(90, major)[0])) == metadata.version(package)
+
+
+# No NVRTC has the names sm_109 and sm_129, as 12.8 has neither sm_103 nor sm_121.
+@pytest.mark.parametrize(("architecture", "target"), [(86, 86), (109, 100), (129, 120)])
+def test_a_gpu_without_a_name_gets_the_code_of_the_first_of_its_generation(architecture, target):
+    assert f"for 'sm_{target}'" in _native.testing.report(0, architecture, 12)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +109,7 @@ def test_a_broken_library_is_passed_over_and_named(tmp_path):
         (None, 90, 13, ["pip install --upgrade 'nvidia-cuda-nvrtc<14'", "cuda-nvrtc=13"]),
         (13, 90, 12, ["nvidia-cuda-nvrtc-cu12", "too new for the driver"]),
         (13, 70, 13, ["nvidia-cuda-nvrtc-cu12", "does not know this GPU"]),
+        (12, 110, 13, ["nvidia-cuda-nvrtc<14", "does not know this GPU"]),
         (12, 90, 11, ["driver 525 or later"]),
         (13, 60, 13, ["need sm_70 or later", 'implementation="xla"']),
         (12, 60, 12, ["need sm_70 or later", 'implementation="xla"']),
@@ -106,11 +120,3 @@ def test_an_error_says_what_to_do(tmp_path, installed, architecture, driver_majo
         [install(installed, tmp_path) if installed else tmp_path], architecture, driver_major
     )
     assert [phrase for phrase in phrases if phrase not in message] == [], message
-
-
-def test_the_drivers_version_is_read(tmp_path):
-    stub = "int cuDriverGetVersion(int* version) { *version = 12080; return 0; }"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so"]
-    subprocess.run(command, input=stub, text=True, check=True)
-    printed = run_native("print(*native.driver_version())", [], LD_LIBRARY_PATH=str(tmp_path))
-    assert printed.split() == ["12", "8"]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import textwrap
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
@@ -49,6 +50,28 @@ def test_layers_without_flax_name_the_extra_that_brings_a_working_one():
             print(error)
     """
     assert "pip install 'jax_ext[flax]'" in run(code)
+
+
+@pytest.mark.parametrize("fault", ["jax.no_such_name", "from jax import no_such_name"])
+def test_a_flax_that_fails_beside_this_jax_is_told_the_cure(tmp_path, fault):
+    (tmp_path / "flax.py").write_text(f"import jax\n{fault}")
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        from jax_ext._self_check import installation
+        print(installation.versions()["flax"])
+        try:
+            import jax_ext.nnx
+        except ImportError as error:
+            print(error)
+    """
+    in_the_self_check, on_import = run(code).splitlines()
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    _, jax_bound = project["optional-dependencies"]["flax"]
+    assert in_the_self_check == on_import
+    assert f"Flax {metadata.version('flax')} cannot be imported beside jax " in on_import
+    assert "no_such_name" in on_import
+    assert f"`pip install --upgrade flax '{jax_bound}'`" in on_import
 
 
 def test_an_unbuilt_source_folder_that_hides_the_install_says_so(tmp_path):

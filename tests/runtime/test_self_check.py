@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 import types
+from importlib import metadata
 
 import jax
 import jax.numpy as jnp
@@ -81,8 +82,11 @@ def test_a_gpus_nvrtc_is_named(monkeypatch, both_compilers):
     gpus = [types.SimpleNamespace(platform="gpu", compute_capability=c) for c in ("8.6", "3.5")]
     facts = installation.hardware(gpus)
     assert facts["NVRTC for sm_86"].endswith("libnvrtc.so.12")
+    assert facts["NVRTC for sm_86"].startswith(metadata.version("nvidia-cuda-nvrtc-cu12"))
     assert "need sm_70 or later" in facts["NVRTC for sm_35"]
     assert "Is jax[cuda12] installed?" in installation.hardware([])["NVRTC"]
+    monkeypatch.setattr(_native, "driver_version", lambda: (13, 0))
+    assert "jax[cuda12] for a V100" in installation.hardware([])["NVRTC"]
 
 
 def test_a_cache_that_cannot_be_written_is_pointed_out(monkeypatch, tmp_path):

@@ -70,7 +70,11 @@ def assert_calls_take(compiled, shape):
 def assert_runs_on_shards(compiled, subject, shape):
     assert_calls_take(compiled, shape)
     moved = transfers(compiled)
-    if subject.name == "selective":
+    if subject.op != subject.name:
+        # Finding each entry's steps takes whole rows of ids. Tables are summed over shards of time.
+        carry = subject.draw(b=shape[0], d=shape[2])["initial_carry"]
+        moved = [each for each in moved if each[1] not in (shape[0] * SIZES["t"], carry.size)]
+    if subject.op == "selective":
         # All channels add to the gradients of b and c, and each shard of time gives several states.
         rows, steps, channels = shape
         states = subject.draw()["a"].shape[1]
@@ -92,6 +96,8 @@ def assert_only_parameter_gradients_are_summed(compiled, subject, mesh, cuts):
         sizes = [size // 2 for size in sizes] * 2
     if subject.name == "complex":  # So is each part of a complex one.
         sizes *= 2
+    if subject.name == "causal_entries":  # The filter also meets the carries.
+        sizes += sizes[:1]
     assert {kind for kind, _ in transfers(compiled)} <= {"all-reduce"}
     # Under `jit`, the potential's mu and sigma are summed before they lose their other axis.
     if subject.name != "potential":

@@ -11,7 +11,7 @@ from cases.user_steps import CELLS as USER_CELLS
 from mixtures import mixture
 from problems import CELLS, EVERYTHING, MASKED_CELLS, STATIC_OPTIONS, problem, random_ids
 from scans import bound, normal, operands_of
-from subjects import OUR_TARGETS
+from subjects import OUR_TARGETS, SUBJECTS, Subject
 
 PLATFORMS = ("cpu", "cuda")
 
@@ -103,6 +103,16 @@ def _selective_call(uses, groups=(), dtype="float32", **static):
     return _flat(selective.ours, arrays, delta_softplus=bool(uses), **static)
 
 
+def _subject_call(name):
+    subject = Subject(name)
+    return _flat(lambda **arrays: subject(arrays), subject.draw(b=3, t=19))
+
+
+def _version_4():
+    names = [name for name in SUBJECTS if name.endswith("_entries")]
+    return {name: functools.partial(_subject_call, name) for name in names}
+
+
 def _version_3():
     everything = functools.partial(_selective_call, selective.EVERYTHING)
     return {
@@ -154,7 +164,7 @@ def _version_1():
     }
 
 
-CALLS = {"v1": _version_1, "v2": _version_2, "v3": _version_3}
+CALLS = {"v1": _version_1, "v2": _version_2, "v3": _version_3, "v4": _version_4}
 """For each format version, what makes each named function and its arguments."""
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from problems import TOLERANCES, gate_by_gate
+from problems import TOLERANCES, gate_by_gate, tolerance_of
 
 NUDGE = 1e-9
 
@@ -66,7 +66,7 @@ def assert_agrees(results, case, dtype, sums_of_rounded=()):
         working_dtype = "float32" if is_narrow else dtype
         # A float32 result of 16-bit data, such as the carry, has met no rounding to 16 bits.
         is_wide = actual.dtype == working_dtype
-        tolerance = TOLERANCES[working_dtype if is_wide else dtype][name.startswith("d_")]
+        tolerance = tolerance_of(name, actual, working_dtype if is_wide else dtype)
         error = _norm(_widened(actual) - expected[name]) - _underflow(actual)
         size = _norm(expected[name])
         if not error <= tolerance * size:

@@ -26,11 +26,21 @@ class Mixture:
     operands: dict
     cotangents: tuple
     channel_axis: int = -1
+    copies: int = 1
+    """A call has so many of each element, which makes it large at no cost to the oracle."""
 
     def run(self, implementation):
+        x, *cotangents = (
+            np.stack([each] * self.copies) if self.copies > 1 else each
+            for each in (self.operands["x"], *self.cotangents)
+        )
+        axis = self.channel_axis + (self.copies > 1 and self.channel_axis >= 0)
         with jax.enable_x64(any(x.dtype == np.float64 for x in self.operands.values())):
-            results = _run(self.channel_axis, implementation, self.operands, self.cotangents)
-            return jax.device_get(results)
+            results = _run(axis, implementation, self.operands | {"x": x}, tuple(cotangents))
+            results = jax.device_get(results)
+        if self.copies > 1:
+            results |= {name: results[name][-1] for name in ("f", "f_prime", "d_x")}
+        return results
 
     @np.errstate(all="ignore")
     def expected(self):
@@ -56,7 +66,7 @@ class Mixture:
         per_element = {"f": -top - np.log(total), "f_prime": f_prime, "d_x": -d_mu}
         results = {k: np.moveaxis(v.sum(-1), -1, self.channel_axis) for k, v in per_element.items()}
         d_weight, d_mu, d_sigma = (
-            v.sum(tuple(range(v.ndim - 2))) for v in (d_weight, d_mu, d_sigma)
+            self.copies * v.sum(tuple(range(v.ndim - 2))) for v in (d_weight, d_mu, d_sigma)
         )
         results["d_weight"] = d_weight
         results["d_mu"] = d_mu if mu.ndim == 2 else d_mu.sum(0)
@@ -120,7 +130,7 @@ def _assert_weight_gradient(actual, expected, weight, tolerance):
     assert_close(actual[fits] * weight[fits], expected[fits] * weight[fits], tolerance, "d_logit")
 
 
-def mixture(shape, components, *, channel_axis=-1, dtype="float32", seed=0, **given):
+def mixture(shape, components, *, channel_axis=-1, dtype="float32", seed=0, copies=1, **given):
     """`given` replaces operands with arrays, or with functions of a generator and `[C, K]`."""
     rng, size = np.random.default_rng(seed), (shape[channel_axis], components)
     operands = {
@@ -133,4 +143,5 @@ def mixture(shape, components, *, channel_axis=-1, dtype="float32", seed=0, **gi
         operands["sigma"] = operands["sigma"] * rng.uniform(0.9, 1.1, size[0])
     dtype, state = jnp.dtype(dtype), np.float64 if dtype == "float64" else np.float32
     operands = {k: np.array(x, dtype if k == "x" else state) for k, x in operands.items()}
-    return Mixture(operands, tuple(rng.normal(size=(2, *shape)).astype(dtype)), channel_axis)
+    cotangents = tuple(rng.normal(size=(2, *shape)).astype(dtype))
+    return Mixture(operands, cotangents, channel_axis, copies)

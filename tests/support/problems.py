@@ -85,14 +85,18 @@ def gate_by_gate(results):
     return results
 
 
+def tolerance_of(name, result, dtype):
+    tolerance = TOLERANCES[dtype][name.startswith("d_")]
+    if name == "d_zoneout_mask":  # It is rounded to the mask's dtype, which may be narrower.
+        return max(tolerance, float(jnp.finfo(result.dtype).eps))
+    return tolerance
+
+
 def assert_results_close(actual, expected, dtype="float32"):
     actual, expected = gate_by_gate(actual), gate_by_gate(expected)
     assert actual.keys() == expected.keys()
     for name in expected:
-        tolerance = TOLERANCES[dtype][name.startswith("d_")]
-        if name == "d_zoneout_mask":  # It is rounded to the mask's dtype, which may be narrower.
-            tolerance = max(tolerance, float(jnp.finfo(actual[name].dtype).eps))
-        assert_close(actual[name], expected[name], tolerance, name)
+        assert_close(actual[name], expected[name], tolerance_of(name, actual[name], dtype), name)
 
 
 def assert_trees_close(actual, expected, tolerance=1e-5):

@@ -1,11 +1,18 @@
 """Runs code in a new Python process."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
 
 from jax_ext import _native
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def run(code, **environment):

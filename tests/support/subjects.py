@@ -31,7 +31,7 @@ def _user_cell(x, gate, decay, initial_carry, return_carry, **options):
         ) * jnp.where(is_odd, gate, 0.5)
         return (h, 0.5 * trace + jnp.tanh(h), ~is_odd), h * gate
 
-    zeros = jnp.zeros_like(initial_carry)
+    zeros = jnp.zeros_like(initial_carry[..., 0, :] if "num_segments" in options else initial_carry)
     init, start = (zeros, zeros + 1, zeros > 0), (initial_carry, jnp.sin(initial_carry), True)
     (h, trace, _), ys = jax_ext.scan(
         step, init, (x, gate), initial_carry=start, time_major=False, **options
@@ -47,7 +47,7 @@ def _selective_scan(a, **others):
 # three. The sizes of the others are fixed.
 _ROWS = {"initial_carry": "bd", "reset_carry": "b", "seq_lengths": "b", "segment_ids": "bt"}
 _INDRNN = {"x": "btd", "u": "d", "bias": "d", "zoneout_mask": "btd"} | _ROWS
-_SIZES = {"w": 4, "s": 3, "k": 5, "2": 2}
+_SIZES = {"w": 4, "s": 3, "k": 5, "2": 2, "n": 3}
 SUBJECTS = {
     "relu": (jax_ext.indrnn, _INDRNN),
     "tanh": (functools.partial(jax_ext.indrnn, activation="tanh", reverse=True), _INDRNN),
@@ -77,6 +77,16 @@ SUBJECTS = {
     "row": (jax_ext.row_conv, {"x": "btd", "w": "wd", "segment_ids": "bt"}),
     "potential": (jax_ext.gmm_potential, {"x": "btd", "weight": "dk", "mu": "k", "sigma": "d"}),
 }
+
+
+def _with_entries(name):
+    op, axes = SUBJECTS[name]
+    carry = axes["initial_carry"].replace("b", "bn")
+    own = {"initial_carry": carry, "reset_carry": "bn"}
+    return functools.partial(op, num_segments=_SIZES["n"]), axes | own
+
+
+SUBJECTS |= {f"{x}_entries": _with_entries(x) for x in ("tanh", "user", "selective", "causal")}
 OUR_TARGETS = [
     jax.export.DisabledSafetyCheck.custom_call(f"jax_ext_{family}_{name}_v{version}")
     for family, version in [
@@ -96,6 +106,10 @@ class Subject:
     implementation: str = "kernel"
 
     @property
+    def op(self):
+        return self.name.removesuffix("_entries")
+
+    @property
     def axes(self):
         return SUBJECTS[self.name][1]
 
@@ -104,6 +118,10 @@ class Subject:
         if "initial_carry" in self.axes:
             return self.axes["initial_carry"], "btd"
         return ("btd", "btd") if self.name == "potential" else ("btd",)
+
+    @property
+    def has_plain_tangents(self):
+        return self.op in ("selective", "potential")
 
     def draw(self, b=2, t=9, d=2, seed=0, dtype="float32"):
         rng = np.random.default_rng(seed)
@@ -173,7 +191,17 @@ def _shapes(types):
 def our_calls(compiled):
     """The pass and the results' shapes of each of our custom calls in a compiled module."""
     pattern = r'= (.*) custom-call\(.*custom_call_target="jax_ext_\w+_(\w+)_v\d"'
-    return [(name, _shapes(types)) for types, name in re.findall(pattern, compiled.as_text())]
+    return [(name, _shapes(types)) for types, name in re.findall(pattern, _main_lines(compiled))]
+
+
+def _main_lines(compiled):
+    """Without the work that entries add: lookups, and calls on the tables or for them alone."""
+    lines = compiled.as_text().splitlines()
+    return "\n".join(x for x in lines if not re.search("further_runs|segment_heads|/scatter", x))
+
+
+def has_loop(compiled):
+    return " while(" in _main_lines(compiled)
 
 
 def forward_shapes(compiled):
@@ -185,3 +213,8 @@ def transfers(compiled):
     pattern = r"= (.*) (all-\w+|collective-\w+|reduce-scatter)(?:-start)?\("
     found = re.findall(pattern, compiled.as_text())
     return [(kind, math.prod(shape)) for types, kind in found for shape in _shapes(types)]
+
+
+def unpacked(name, **sizes):
+    arrays = Subject(name).draw(**sizes)
+    return {k: x for k, x in arrays.items() if k not in ("seq_lengths", "segment_ids")}

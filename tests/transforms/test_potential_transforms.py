@@ -94,9 +94,9 @@ def test_a_gradient_does_not_depend_on_whether_a_score_was_taken_before():
     assert_trees_close(jax.grad(lambda xs: ((op(xs)[1] - 1) ** 2).sum())(case.operands), expected)
 
 
-def test_jvp_works_in_plain_jax():
+def test_jvp(implementation):
     tangents = jax.tree.map(np.cos, CASE.operands)
-    actual = jax.jvp(functools.partial(op, implementation="xla"), [CASE.operands], [tangents])
+    actual = jax.jvp(lambda x: op(x, implementation=implementation), [CASE.operands], [tangents])
     assert_trees_close(actual, jax.jvp(naive, [CASE.operands], [tangents]))
 
 

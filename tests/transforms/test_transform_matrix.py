@@ -8,14 +8,23 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from problems import assert_close, assert_trees_close
-from subjects import OUR_TARGETS, SUBJECTS, Subject, floats_of, our_calls, stack, with_gradients
+from subjects import (
+    OUR_TARGETS,
+    SUBJECTS,
+    Subject,
+    floats_of,
+    has_loop,
+    our_calls,
+    stack,
+    with_gradients,
+)
 
 pytestmark = pytest.mark.transforms
 
 
 def assert_one_launch_of_each_pass(compiled):
     assert sorted(name for name, _ in our_calls(compiled)) == ["backward", "forward"]
-    assert " while(" not in compiled.as_text()
+    assert not has_loop(compiled)
 
 
 def subsets(name):
@@ -68,6 +77,8 @@ SECOND_DERIVATIVES = {
     "grad of grad": lambda f, x, v: jax.grad(lambda x: jax.grad(f)(x) @ v)(x),
     "jvp of grad": lambda f, x, v: jax.jvp(jax.grad(f), [x], [v])[1],
     "hessian": lambda f, x, v: jax.hessian(f)(x) @ v,
+    "grad of jvp": lambda f, x, v: jax.grad(lambda x: jax.jvp(f, [x], [v])[1])(x),
+    "jacfwd of jacfwd": lambda f, x, v: jax.jacfwd(jax.jacfwd(f))(x) @ v,
     "jacrev of jacrev": lambda f, x, v: jax.jacrev(jax.jacrev(f))(x) @ v,
 }
 
@@ -83,7 +94,10 @@ def test_second_derivatives_match_differences_of_gradients(subject, way):
         return sum(jnp.sin(result).sum() for result in subject(arrays | unravel(values)))
 
     ahead, behind = map(jax.jit(jax.grad(loss)), [start + e * direction for e in (1e-6, -1e-6)])
-    product = jax.jit(lambda x, v: SECOND_DERIVATIVES[way](loss, x, v))(start, direction)
+    derivative = jax.jit(lambda x, v: SECOND_DERIVATIVES[way](loss, x, v))
+    compiled = derivative.lower(start, direction).compile()
+    assert has_loop(compiled) == subject.has_plain_tangents
+    product = compiled(start, direction)
     assert_trees_close(unravel(product), unravel((ahead - behind) / 2e-6), 1e-6)
     assert all(np.any(part) for part in unravel(product).values())
 

@@ -129,12 +129,6 @@ def test_a_known_hessian(implementation):
     assert (jax.grad(carry)(0.5), jax.hessian(carry)(0.5)) == (0.75, 3)
 
 
-def test_jvp_works_in_plain_jax():
-    op = functools.partial(jax_ext.indrnn, jnp.ones((3, 1)), implementation="xla")
-    _, tangent = jax.jvp(op, [jnp.array([0.5])], [jnp.ones(1)])
-    np.testing.assert_array_equal(tangent, [[0], [1], [2]])
-
-
 @pytest.mark.parametrize("grad_clip", [None, 5.0])
 def test_inside_scan_and_checkpoint(grad_clip):
     operands = problem("relu", (5, 2), 6, 3, uses=("bias",)).operands

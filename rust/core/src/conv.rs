@@ -2,9 +2,12 @@
 //!
 //! The filter's taps, and the carry's steps, lie along the time axis.
 
+use jax_ext_ir::Mark;
+
 use crate::array::Expected;
 use crate::frame::Extent;
-use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, invalid};
+use crate::tables::require_flags;
+use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, Tables, invalid};
 
 /// The widest filter.
 pub const MAX_TAPS: usize = 1024;
@@ -58,6 +61,8 @@ pub struct Forward<R, W> {
     pub output: Array<W>,
     /// SiLU's derivative at each step.
     pub slopes: Option<Array<W>>,
+    /// A start is what a carry adds to one step's pre-activation.
+    pub tables: Option<Tables<R, W>>,
     /// Working memory of [`Filter::least_scratch`] values or more.
     pub scratch: Array<W>,
 }
@@ -76,6 +81,7 @@ pub struct Backward<R, W> {
     pub d_w: Option<Array<W>>,
     pub d_bias: Option<Array<W>>,
     pub d_initial_carry: Option<Array<W>>,
+    pub tables: Option<Tables<R, W>>,
     /// Working memory of [`Filter::least_scratch`] values or more.
     pub scratch: Array<W>,
 }
@@ -92,11 +98,24 @@ impl<R> Filter<R> {
         if self.flags.is_some() { self.frame.rows().saturating_mul(per_row) } else { 0 }
     }
 
+    fn tables<W>(
+        &self,
+        written: Option<&str>,
+        operands: &mut Named<'_, R>,
+        results: &mut Named<'_, W>,
+    ) -> Result<Option<Tables<R, W>>, InvalidCall> {
+        let table = |name: &str| (name.into(), self.frame.state_dtype);
+        let written = written.map(table);
+        let names = [&[table("starts")], &[][..], written.as_slice()];
+        Tables::take(&self.frame, 1, names, Mark::GivesGradient, operands, results)
+    }
+
     fn new(
         options: Options<'_>,
         frame: Frame,
         operands: &mut Named<'_, R>,
     ) -> Result<Self, InvalidCall> {
+        require_flags(operands)?;
         let silu = match options.activation {
             "identity" => false,
             "silu" => true,
@@ -145,6 +164,7 @@ impl<R, W> Forward<R, W> {
         let call = Self {
             output: results.required("output", &steps)?,
             slopes: results.optional_if(filter.silu, "slopes", &steps)?,
+            tables: filter.tables(None, &mut operands, &mut results)?,
             scratch: results.scratch(filter.frame.state_dtype, filter.least_scratch())?,
             filter,
         };
@@ -183,6 +203,7 @@ impl<R, W> Backward<R, W> {
             d_bias: results.optional("d_bias", &d_bias)?,
             d_initial_carry: results
                 .optional("d_initial_carry", &frame.exact(Extent::Slots(taps - 1), &data))?,
+            tables: filter.tables(Some("d_starts"), &mut operands, &mut results)?,
             scratch: results.scratch(frame.state_dtype, filter.least_scratch())?,
             filter,
         };

@@ -13,12 +13,14 @@ mod packing;
 pub mod potential;
 pub mod scan;
 pub mod selective;
+mod tables;
 pub mod v1;
 
 pub use array::{Array, Named};
 pub use dtype::DType;
 pub use frame::{Frame, FrameOptions, StepFlag};
 pub use packing::{Packed, Slot};
+pub use tables::Tables;
 
 /// What is wrong with a call.
 #[derive(Debug, thiserror::Error)]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use jax_ext_ir::{Cell, Direction, Type, Variation};
+use jax_ext_ir::{Cell, Direction, Mark, Type, Variation};
 
 use crate::array::Expected;
 use crate::frame::Extent;
 use crate::packing::{Entry, entries, exact_dtype, take_packed};
-use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, Packed, invalid};
+use crate::tables::require_flags;
+use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, Packed, Tables, invalid};
 
 /// A GPU holds an interval in registers.
 const MAX_INTERVAL: usize = 32;
@@ -49,6 +50,8 @@ pub struct Scan<R, W> {
     pub initial_carries: ByChannel<R>,
     /// What holds the cell's outputs, in order.
     pub outputs: Vec<Packed<W>>,
+    /// A start for each state, and an end for each value that the pass carries.
+    pub tables: Option<Tables<R, W>>,
     /// Working memory. A backward pass has room for each row's share of each parameter gradient.
     pub scratch: Array<W>,
 }
@@ -99,17 +102,17 @@ impl<R, W> Scan<R, W> {
                 "interval must be a power of two up to {MAX_INTERVAL}, got {interval}"
             ));
         }
-        let has_flags = operands.has("flags");
-        let variation =
-            Variation { direction, has_flags, has_inits: has_flags && operands.has("init0") };
+        require_flags(operands)?;
+        let (has_flags, has_tables) = (operands.has("flags"), operands.has("entries"));
+        let has_inits = has_flags && operands.has("init0");
+        let variation = Variation { direction, has_flags, has_inits, has_tables };
         let cell =
             Cell::compile(options.program, variation).map_err(|error| invalid!("{error}"))?;
         let program = &cell.program;
         let input_entries = entries(options.inputs)?;
         let frame = frame_of(options.frame, cell.real(), &input_entries, operands)?;
 
-        let input_types = &program.inputs[..program.inputs.len() - usize::from(has_flags)];
-        let mut inputs = take_packed(operands, &input_entries, input_types, &frame, true)?;
+        let mut inputs = take_packed(operands, &input_entries, cell.own_inputs(), &frame, true)?;
         inputs.extend(frame.take_flags(operands)?.map(Packed::plain));
         let of_rows = |ty| frame.broadcast(Extent::EachRow, exact_dtype(ty));
         let param = |(at, &ty)| operands.required(&param_name(&cell, at), &of_rows(ty)).map(Some);
@@ -117,9 +120,9 @@ impl<R, W> Scan<R, W> {
         let initial_carries = for_each_state(&cell, "initial_carry", |name, ty| {
             operands.optional(name, &of_rows(ty))
         })?;
-        let output_types: Vec<_> = program.outputs.iter().map(|&x| program.graph.ty(x)).collect();
         let outputs =
-            take_packed(results, &entries(options.outputs)?, &output_types, &frame, false)?;
+            take_packed(results, &entries(options.outputs)?, &cell.own_outputs(), &frame, false)?;
+        let tables = take_tables(&cell, &frame, operands, results)?;
 
         let wanted = program
             .d_params
@@ -127,7 +130,17 @@ impl<R, W> Scan<R, W> {
             .filter(|d| results.has(&format!("d_{}", param_name(&cell, d.of))));
         let shares = wanted.count() * frame.rows() * frame.channels();
         let scratch = results.scratch(frame.state_dtype, shares)?;
-        Ok(Self { cell, frame, interval, inputs, params, initial_carries, outputs, scratch })
+        Ok(Self {
+            cell,
+            frame,
+            interval,
+            inputs,
+            params,
+            initial_carries,
+            outputs,
+            tables,
+            scratch,
+        })
     }
 }
 
@@ -189,6 +202,24 @@ impl<R, W> Backward<R, W> {
         results.finish()?;
         Ok(Self { scan, saved, d_final_carries, d_initial_carries, d_params })
     }
+}
+
+fn take_tables<R, W>(
+    cell: &Cell,
+    frame: &Frame,
+    operands: &mut Named<'_, R>,
+    results: &mut Named<'_, W>,
+) -> Result<Option<Tables<R, W>>, InvalidCall> {
+    let program = &cell.program;
+    let table = |prefix, state| (format!("{prefix}{state}"), DType::holding(program.states[state]));
+    let of_states = |prefix| (0..program.states.len()).map(|at| table(prefix, at)).collect();
+    let of_adjoints = |prefix| program.d_states.iter().map(|d| table(prefix, d.of)).collect();
+    let (starts, d_ends): (Vec<_>, Vec<_>) = (of_states("starts"), of_adjoints("d_ends"));
+    let (written, mark) = match cell.variation.direction {
+        Direction::Forward => (of_states("ends"), Mark::Ends),
+        Direction::Backward => (of_adjoints("d_starts"), Mark::GivesGradient),
+    };
+    Tables::take(frame, 1, [&starts, &d_ends, &written], mark, operands, results)
 }
 
 /// Takes those of the parameters' gradients that are wanted. The first sets the shape of all.

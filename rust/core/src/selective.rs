@@ -2,9 +2,12 @@
 //!
 //! A channel's states lie along the time axis. Groups of channels are a batch axis.
 
+use jax_ext_ir::Mark;
+
 use crate::array::Expected;
 use crate::frame::Extent;
-use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, invalid};
+use crate::tables::require_flags;
+use crate::{Array, DType, Frame, FrameOptions, InvalidCall, Named, Tables, invalid};
 
 /// The most states that a channel may have.
 pub const MAX_STATES: usize = 256;
@@ -56,6 +59,7 @@ pub struct Forward<R, W> {
     pub final_carry: Option<Array<W>>,
     /// The states before each interval but the first, in the order of consumption.
     pub saved: Option<Array<W>>,
+    pub tables: Option<Tables<R, W>>,
     /// With room for them, a GPU can take several chunks of a row at once.
     pub scratch: Array<W>,
 }
@@ -79,6 +83,7 @@ pub struct Backward<R, W> {
     pub d_d: Option<Array<W>>,
     pub d_delta_bias: Option<Array<W>>,
     pub d_initial_carry: Option<Array<W>>,
+    pub tables: Option<Tables<R, W>>,
     /// Working memory of [`Selective::least_scratch`] values or more.
     pub scratch: Array<W>,
 }
@@ -109,6 +114,7 @@ impl<R> Selective<R> {
     }
 
     fn new(options: Options<'_>, operands: &mut Named<'_, R>) -> Result<Self, InvalidCall> {
+        require_flags(operands)?;
         let like = operands.peek("x")?;
         let mut frame =
             Frame::new(options.frame, DType::REAL_STATES, like.dtype, like.shape.clone())?;
@@ -136,6 +142,20 @@ impl<R> Selective<R> {
             flags: frame.take_flags(operands)?,
             frame,
         })
+    }
+
+    /// `names` are those of the ends' cotangent, if the pass takes it, and of its result.
+    fn tables<W>(
+        &self,
+        (d_ends, written): (Option<&str>, &str),
+        mark: Mark,
+        operands: &mut Named<'_, R>,
+        results: &mut Named<'_, W>,
+    ) -> Result<Option<Tables<R, W>>, InvalidCall> {
+        let table = |name: &str| (name.into(), self.frame.state_dtype);
+        let d_ends = d_ends.map(table);
+        let names = [&[table("starts")], d_ends.as_slice(), &[table(written)]];
+        Tables::take(&self.frame, self.states(), names, mark, operands, results)
     }
 
     fn carried(&self) -> Extent {
@@ -169,6 +189,7 @@ impl<R, W> Forward<R, W> {
                 .optional("output", &frame.exact(Extent::EachStep, &[frame.data_dtype]))?,
             final_carry: results.optional("final_carry", &frame.exact(scan.carried(), &state))?,
             saved: results.optional("saved", &frame.exact(scan.saved(), &state))?,
+            tables: scan.tables((None, "ends"), Mark::Ends, &mut operands, &mut results)?,
             scratch: results.scratch(frame.state_dtype, 0)?,
             scan,
         };
@@ -218,6 +239,12 @@ impl<R, W> Backward<R, W> {
             d_c: results.optional("d_c", &shared)?,
             d_initial_carry: results
                 .optional("d_initial_carry", &frame.exact(scan.carried(), &state))?,
+            tables: scan.tables(
+                (Some("d_ends"), "d_starts"),
+                Mark::GivesGradient,
+                &mut operands,
+                &mut results,
+            )?,
             scratch: results.scratch(frame.state_dtype, scan.least_scratch())?,
             scan,
         };

@@ -1,5 +1,7 @@
 //! Converts between stored elements and the types that arithmetic runs in.
 
+use std::slice;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
 use jax_ext_core::DType;
@@ -37,6 +39,48 @@ pub fn narrow<R: Real>(dtype: DType, values: &[R], bytes: &mut [u8]) {
         DType::F64 => convert::<_, f64>(values, cast_slice_mut(bytes), R::as_),
         _ => unreachable!("they are floats"),
     }
+}
+
+/// As [`widen`], for the real numbers at `offsets`.
+#[inline(always)]
+pub fn widen_at<R: Real>(dtype: DType, bytes: &[u8], offsets: &[usize], values: &mut [R]) {
+    with_constant(
+        dtype,
+        #[inline(always)]
+        |dtype| {
+            for (value, offset) in values.iter_mut().zip(offsets) {
+                widen(
+                    dtype,
+                    &bytes[offset * dtype.size()..][..dtype.size()],
+                    slice::from_mut(value),
+                );
+            }
+        },
+    );
+}
+
+/// As [`narrow`], for the real numbers at `offsets`.
+#[inline(always)]
+pub fn narrow_at<R: Real>(dtype: DType, values: &[R], offsets: &[usize], bytes: &mut [u8]) {
+    with_constant(
+        dtype,
+        #[inline(always)]
+        |dtype| {
+            for (value, offset) in values.iter().zip(offsets) {
+                narrow(
+                    dtype,
+                    slice::from_ref(value),
+                    &mut bytes[offset * dtype.size()..][..dtype.size()],
+                );
+            }
+        },
+    );
+}
+
+/// Compiles `work` apart for the commonest dtype, whose elements then take one move each.
+#[inline(always)]
+fn with_constant(dtype: DType, mut work: impl FnMut(DType)) {
+    if dtype == DType::F32 { work(DType::F32) } else { work(dtype) }
 }
 
 /// Adds `terms` to `totals`, element by element.

@@ -7,6 +7,7 @@
 #![deny(unsafe_code)]
 
 mod conv;
+mod double;
 mod elements;
 mod exponential;
 mod logarithm;
@@ -20,6 +21,7 @@ mod shares;
 mod simd;
 mod strip;
 mod strips;
+mod tables;
 
 pub use conv::{conv_backward, conv_forward};
 pub use potential::{potential_backward, potential_forward};

@@ -78,6 +78,12 @@ impl<'a> Reader<'a> {
         &self.bytes[self.first_step.wrapping_add_signed(step as isize * self.step_stride)..]
     }
 
+    /// The same in one of the strip's rows.
+    #[inline(always)]
+    pub fn in_row(&self, step: usize, row: usize) -> &'a [u8] {
+        &self.at(step)[row * self.row_stride..]
+    }
+
     pub fn track(&self) -> Track {
         Track {
             origin: self.bytes.as_ptr().addr() + self.first_step,

@@ -6,7 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use num_traits::{AsPrimitive, Float};
 
 use crate::simd::Isa;
-use crate::{exponential, logarithm};
+use crate::{double, exponential, logarithm};
 
 /// `f32` or `f64`.
 pub trait Real:
@@ -20,6 +20,8 @@ pub trait Real:
     fn narrow_to_halves(values: &[Self], halves: &mut [f16]);
     /// tanh, in a form that vectorises where that matters.
     fn lane_tanh(self, isa: Isa) -> Self;
+    /// The exponential, likewise.
+    fn lane_exp(self, isa: Isa) -> Self;
     /// The logistic function, likewise.
     fn lane_sigmoid(self, isa: Isa) -> Self;
     /// 2 to a power below `MAX_EXPONENT - 1`, likewise. Results near the subnormals may be 0.
@@ -48,6 +50,11 @@ impl Real for f32 {
     #[inline(always)]
     fn lane_tanh(self, isa: Isa) -> Self {
         exponential::tanh(self, isa)
+    }
+
+    #[inline(always)]
+    fn lane_exp(self, isa: Isa) -> Self {
+        exponential::exp(self, isa)
     }
 
     #[inline(always)]
@@ -88,23 +95,28 @@ impl Real for f64 {
     }
 
     #[inline(always)]
-    fn lane_tanh(self, _: Isa) -> Self {
-        self.tanh()
+    fn lane_tanh(self, isa: Isa) -> Self {
+        double::tanh(self, isa)
     }
 
     #[inline(always)]
-    fn lane_sigmoid(self, _: Isa) -> Self {
-        1.0 / (1.0 + (-self).exp())
+    fn lane_exp(self, isa: Isa) -> Self {
+        double::exp(self, isa)
     }
 
     #[inline(always)]
-    fn lane_exp2(self, _: Isa) -> Self {
-        self.exp2()
+    fn lane_sigmoid(self, isa: Isa) -> Self {
+        double::sigmoid(self, isa)
     }
 
     #[inline(always)]
-    fn lane_exp2_or_infinity(self, _: Isa) -> Self {
-        self.exp2()
+    fn lane_exp2(self, isa: Isa) -> Self {
+        double::exp2(self, isa)
+    }
+
+    #[inline(always)]
+    fn lane_exp2_or_infinity(self, isa: Isa) -> Self {
+        double::exp2(self, isa)
     }
 
     #[inline(always)]

@@ -24,9 +24,9 @@ pub fn row_axis(frame: &Frame) -> Option<usize> {
     frame.batch_axes().rfind(|&axis| frame.shape[axis] > 1)
 }
 
-/// Whether neighbouring rows share their values of `array`, or lack it.
-pub fn rows_share<M>(frame: &Frame, array: &Option<Array<M>>) -> bool {
-    array.as_ref().zip(row_axis(frame)).is_none_or(|(array, axis)| array.shape[axis] == 1)
+/// Whether neighbouring rows share their values of `array`.
+pub fn rows_share<M>(frame: &Frame, array: &Array<M>) -> bool {
+    row_axis(frame).is_none_or(|axis| array.shape[axis] == 1)
 }
 
 /// Whether a step's rows lie side by side in memory.

@@ -62,6 +62,11 @@ impl Strips {
         Some(Self { outer, inner, line, steps, channels, height, width, reverse, workers })
     }
 
+    /// Those of a full strip.
+    pub fn lanes(self) -> usize {
+        self.height * self.width.min(self.channels)
+    }
+
     /// Each strip's part of a result that has a value for every step.
     pub fn of_steps(self, array: Array<&mut [u8]>) -> impl Iterator<Item = Writer<'_>> + Send {
         self.writers(array, self.steps, self.reverse)
@@ -143,7 +148,7 @@ impl Strips {
         work: impl Fn(&mut Workspace, Strip, Writers) + Sync,
     ) {
         let queue = Mutex::new(self.iter().map(|strip| (strip, writers())));
-        let elements = self.height * self.width.min(self.channels) * self.steps.max(1);
+        let elements = self.lanes() * self.steps.max(1);
         let per_claim = (ELEMENTS_PER_CLAIM / elements).clamp(1, MAX_CLAIM);
         threads.share(self.workers - 1, &|| {
             let (mut workspace, mut claimed) = (workspace(), Vec::new());

@@ -49,8 +49,8 @@ static CANDIDATES: LazyLock<Vec<Candidate>> = LazyLock::new(|| {
 });
 
 impl Candidate {
-    /// The compiler, or why it cannot serve. No reason means that nothing is there.
-    fn serve(&self, platform: Platform) -> Result<&Nvrtc, Option<String>> {
+    /// The compiler and its target, or why it cannot serve. No reason means that nothing is there.
+    fn serve(&self, platform: Platform) -> Result<(&Nvrtc, u32), Option<String>> {
         let because = |reason: &str| self.path.exists().then(|| reason.into());
         if self.major > platform.driver_major {
             return Err(because("too new for the driver"));
@@ -58,19 +58,19 @@ impl Candidate {
         let opened = self.opened.get_or_init(|| Nvrtc::open(&self.path)).as_ref();
         let nvrtc = opened.map_err(|cause| because(cause))?;
         let (major, minor) = nvrtc.version;
-        let knows_the_gpu = nvrtc.architectures.contains(&platform.architecture);
         let reason = || Some(format!("version {major}.{minor} does not know this GPU"));
-        knows_the_gpu.then_some(nvrtc).ok_or_else(reason)
+        Ok((nvrtc, nvrtc.target_for(platform.architecture).ok_or_else(reason)?))
     }
 }
 
 impl Platform {
-    /// The first NVRTC that compiles for this GPU, and whose code this driver can run.
-    pub fn compiler(self) -> Result<&'static Nvrtc, Error> {
+    /// The first NVRTC that compiles for this GPU, and whose code this driver can run, with the
+    /// architecture to ask it for.
+    pub fn compiler(self) -> Result<(&'static Nvrtc, u32), Error> {
         let mut refused = Vec::new();
         for candidate in CANDIDATES.iter() {
             match candidate.serve(self) {
-                Ok(nvrtc) => return Ok(nvrtc),
+                Ok(compiler) => return Ok(compiler),
                 Err(reason) => {
                     refused.extend(reason.map(|reason| (candidate.path.display(), reason)))
                 }

@@ -1,16 +1,15 @@
-//! The driver: XLA's stream and context, loaded modules, and launches.
+//! XLA's stream and context, loaded modules, and launches.
 
 use std::collections::HashMap;
-use std::ffi::{CString, c_void};
+use std::ffi::{CString, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{DriverError, result};
 
 use crate::batch::{Expected, compile_together};
 use crate::modules::Modules;
-use crate::{Error, Launch, Platform, Program};
+use crate::{Error, Launch, Platform, Program, driver};
 
 /// What plans and the compiler need to know of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,14 +28,19 @@ pub const H100: Device = Device { architecture: 90, multiprocessors: 132, cache_
 impl Device {
     /// The process's first GPU. It needs no context, but XLA must have started the driver.
     pub fn first() -> Result<Self, Error> {
-        require_driver()?;
-        Self::query(result::device::get(0).map_err(failed("find the device"))?)
+        let mut device = 0;
+        // SAFETY: the pointer is valid.
+        unsafe { driver::cuDeviceGet(&mut device, 0) }.map_err(failed("find the device"))?;
+        Self::query(device)
     }
 
     fn query(device: sys::CUdevice) -> Result<Self, Error> {
-        // SAFETY: the handle came from the driver.
-        let attribute = |name| unsafe { result::device::get_attribute(device, name) };
-        let read = |name| attribute(name).map_err(failed("query the device"));
+        let read = |name| {
+            let mut value = 0;
+            // SAFETY: the pointer is valid, and the handle came from the driver.
+            let outcome = unsafe { driver::cuDeviceGetAttribute(&mut value, name, device) };
+            outcome.map(|()| value).map_err(failed("query the device"))
+        };
         let major = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let multiprocessors = read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
@@ -58,25 +62,16 @@ pub struct Stream {
     context: sys::CUcontext,
 }
 
-fn failed(action: &str) -> impl Fn(DriverError) -> Error + '_ {
+fn failed(action: &str) -> impl Fn(String) -> Error + '_ {
     move |cause| Error::Driver { action: action.into(), cause }
-}
-
-/// Without the driver, cudarc's functions panic.
-fn require_driver() -> Result<(), Error> {
-    // SAFETY: loading the driver runs only its own initialisers.
-    static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
-    HAS_DRIVER.then_some(()).ok_or(Error::NoDriver)
 }
 
 /// The major and minor version of the newest CUDA that the driver supports.
 pub fn driver_version() -> Result<(i32, i32), Error> {
-    require_driver()?;
+    driver::is_present().then_some(()).ok_or(Error::NoDriver)?;
     let mut version = 0;
     // SAFETY: the pointer is valid.
-    unsafe { sys::cuDriverGetVersion(&mut version) }
-        .result()
-        .map_err(failed("query the driver"))?;
+    unsafe { driver::cuDriverGetVersion(&mut version) }.map_err(failed("query the driver"))?;
     Ok((version / 1000, version % 1000 / 10))
 }
 
@@ -84,14 +79,11 @@ impl Stream {
     /// # Safety
     /// `raw` must be a `CUstream` that outlives the result, in a context that is never destroyed.
     pub unsafe fn enter(raw: *mut c_void) -> Result<Self, Error> {
-        require_driver()?;
         let (raw, mut context) = (raw.cast(), null_mut());
         // SAFETY: the caller vouches for the stream, and so for its context.
         unsafe {
-            sys::cuStreamGetCtx(raw, &mut context)
-                .result()
-                .map_err(failed("find XLA's context"))?;
-            sys::cuCtxPushCurrent_v2(context).result().map_err(failed("enter XLA's context"))?;
+            driver::cuStreamGetCtx(raw, &mut context).map_err(failed("find XLA's context"))?;
+            driver::cuCtxPushCurrent_v2(context).map_err(failed("enter XLA's context"))?;
         }
         Ok(Self { raw, context })
     }
@@ -100,7 +92,7 @@ impl Stream {
     pub fn device(&self) -> Result<Device, Error> {
         let mut device = 0;
         // SAFETY: the pointer is valid, and a context is current.
-        unsafe { sys::cuCtxGetDevice(&mut device) }.result().map_err(failed("find the device"))?;
+        unsafe { driver::cuCtxGetDevice(&mut device) }.map_err(failed("find the device"))?;
         Device::query(device)
     }
 
@@ -121,10 +113,23 @@ impl Stream {
         self.lend_to_any_graph(&module)?;
         let mut words: Vec<_> = launch.arguments.iter().map(|x| x.in_buffers(places)).collect();
         let mut arguments = [words.as_mut_ptr().cast()];
+        let (grid, block) = (launch.grid, launch.block);
         // SAFETY: the driver copies the argument, which has the kernel's layout. The kernel stays
         // inside the arrays that the caller vouches for.
         unsafe {
-            result::launch_kernel(function, launch.grid, launch.block, 0, self.raw, &mut arguments)
+            driver::cuLaunchKernel(
+                function,
+                grid.0,
+                grid.1,
+                grid.2,
+                block.0,
+                block.1,
+                block.2,
+                0,
+                self.raw,
+                arguments.as_mut_ptr(),
+                null_mut(),
+            )
         }
         .map_err(|cause| failed(&format!("launch {}", launch.kernel))(cause))
     }
@@ -136,10 +141,12 @@ impl Stream {
             // reference, so the driver is not called from its own callback.
             drop(unsafe { Arc::from_raw(held.cast::<Module>()) });
         }
-        // SAFETY: the stream is XLA's.
-        let status = unsafe { result::stream::is_capturing(self.raw) };
-        let mut status = status.map_err(failed("query the stream"))?;
-        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+        // Not cudarc's enum, to which a newer driver may add.
+        let mut status: c_uint = 0;
+        // SAFETY: the stream is XLA's, and the pointer is valid.
+        unsafe { driver::cuStreamIsCapturing(self.raw, (&raw mut status).cast()) }
+            .map_err(failed("query the stream"))?;
+        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE as c_uint {
             return Ok(());
         }
         let held = Arc::into_raw(module.clone()).cast_mut().cast();
@@ -153,20 +160,12 @@ impl Stream {
         // this thread ends the capture.
         unsafe {
             let (id, nodes, edges, count) = (null_mut(), null_mut(), null_mut(), null_mut());
-            sys::cuStreamGetCaptureInfo_v3(
-                self.raw,
-                &mut status,
-                id,
-                &mut graph,
-                nodes,
-                edges,
-                count,
-            )
-            .result()
-            .and_then(|()| {
-                sys::cuUserObjectCreate(&mut object, held, Some(release), 1, no_wait).result()
-            })
-            .and_then(|()| sys::cuGraphRetainUserObject(graph, object, 1, moved).result())
+            let status = (&raw mut status).cast();
+            driver::cuStreamGetCaptureInfo_v3(self.raw, status, id, &mut graph, nodes, edges, count)
+                .and_then(|()| {
+                    driver::cuUserObjectCreate(&mut object, held, Some(release), 1, no_wait)
+                })
+                .and_then(|()| driver::cuGraphRetainUserObject(graph, object, 1, moved))
         }
         .map_err(failed("tie a kernel to XLA's graph"))
     }
@@ -195,10 +194,11 @@ impl Stream {
     }
 
     fn load(&self, program: &Program, cubin: &[u8]) -> Result<Arc<Module>, Error> {
+        let mut handle = null_mut();
         // SAFETY: the image is a whole cubin, fresh from NVRTC or checked against its checksum.
-        let handle = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
-        let module = Module(handle.map_err(failed("load a compiled kernel"))? as usize);
-        Ok(self.with_modules(|modules| modules.insert(program, module)))
+        unsafe { driver::cuModuleLoadData(&mut handle, cubin.as_ptr().cast()) }
+            .map_err(failed("load a compiled kernel"))?;
+        Ok(self.with_modules(|modules| modules.insert(program, Module(handle as usize))))
     }
 
     fn with_modules<T>(&self, action: impl FnOnce(&mut Modules<Module>) -> T) -> T {
@@ -215,21 +215,24 @@ struct Module(usize);
 impl Module {
     fn function(&self, kernel: &str) -> Result<sys::CUfunction, Error> {
         let name = CString::new(kernel).expect("kernel names hold no NUL");
+        let mut function = null_mut();
         // SAFETY: the module is loaded until it is dropped.
-        unsafe { result::module::get_function(self.0 as _, name) }.map_err(failed("find a kernel"))
+        unsafe { driver::cuModuleGetFunction(&mut function, self.0 as _, name.as_ptr()) }
+            .map_err(failed("find a kernel"))?;
+        Ok(function)
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: no launch or graph holds it, and the driver waits for kernels that are queued.
-        let _ = unsafe { result::module::unload(self.0 as _) };
+        let _ = unsafe { driver::cuModuleUnload(self.0 as _) };
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: `enter` pushed a context on this thread, which a `Stream` cannot leave.
-        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut self.context) };
+        let _ = unsafe { driver::cuCtxPopCurrent_v2(&mut self.context) };
     }
 }

@@ -9,8 +9,11 @@ mod cache;
 mod compilers;
 mod conv;
 mod device;
+mod driver;
+mod fill;
 mod launch;
 mod layout;
+mod library;
 mod modules;
 mod nvrtc;
 mod potential;
@@ -26,6 +29,8 @@ pub use cache::{cache_fault, cache_folder};
 pub use compilers::{Platform, set_nvrtc_folders};
 pub use conv::{plan_conv_backward, plan_conv_forward};
 pub use device::{Device, Stream, announce, driver_version};
+#[cfg(feature = "samples")]
+pub use fill::fill;
 pub use launch::Launch;
 pub use nvrtc::Nvrtc;
 pub use potential::{plan_potential_backward, plan_potential_forward, room as potential_room};
@@ -64,7 +69,7 @@ fn forced_plan<const N: usize>() -> Option<[usize; N]> {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("the CUDA driver library (libcuda) was not found")]
+    #[error("the CUDA driver library (libcuda.so.1) was not found")]
     NoDriver,
     #[error("no NVRTC was found that can compile the kernels for sm_{architecture}. {advice}")]
     NoNvrtc { architecture: u32, advice: String },
@@ -77,7 +82,7 @@ pub enum Error {
     #[error("NVRTC could not compile {program}: {cause}")]
     Compile { program: &'static str, cause: String },
     #[error("CUDA could not {action}: {cause}")]
-    Driver { action: String, cause: cudarc::driver::DriverError },
+    Driver { action: String, cause: String },
     #[error("the call needs {0} thread blocks, which is more than CUDA can launch")]
     TooLarge(usize),
     #[error("JAX_EXT_CACHE_MB must be a whole number of megabytes, got {0:?}")]

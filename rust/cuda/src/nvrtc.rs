@@ -10,6 +10,8 @@ use std::ptr::null_mut;
 
 use libloading::Library;
 
+use crate::library::{describe, open_for_good};
+
 type Status = c_int;
 type Handle = *mut c_void;
 type Text = *const c_char;
@@ -51,8 +53,10 @@ pub struct Nvrtc {
     pub path: PathBuf,
     /// The major and minor version.
     pub version: (i32, i32),
+    /// The rest of the version, such as the 88 of 13.0.88.
+    pub build: u32,
     /// The compute capabilities that it compiles for, such as 90.
-    pub architectures: Vec<u32>,
+    architectures: Vec<u32>,
     functions: Functions,
 }
 
@@ -65,26 +69,14 @@ pub struct Compiled {
     pub log: String,
 }
 
-fn open_for_good(path: &Path) -> Result<&'static Library, String> {
-    // SAFETY: these are NVIDIA's libraries, and loading one runs only its own initialisers.
-    match unsafe { Library::new(path) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(describe(&error)),
-    }
-}
-
-/// libloading keeps the loader's own words in the error's source.
-fn describe(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
-}
-
 impl Nvrtc {
     pub(crate) fn open(path: &Path) -> Result<Self, String> {
         let functions = Functions::of(open_for_good(path)?).map_err(|error| describe(&error))?;
         let mut nvrtc =
-            Self { path: path.into(), version: (0, 0), architectures: vec![], functions };
+            Self { path: path.into(), version: (0, 0), build: 0, architectures: vec![], functions };
         (nvrtc.version, nvrtc.architectures) = nvrtc.query()?;
         nvrtc.open_builtins()?;
+        nvrtc.build = nvrtc.query_build()?;
         Ok(nvrtc)
     }
 
@@ -98,6 +90,26 @@ impl Nvrtc {
             self.check((self.functions.nvrtcGetSupportedArchs)(architectures.as_mut_ptr().cast()))?;
             Ok(((major, minor), architectures))
         }
+    }
+
+    /// Only a macro has it. A compile that fails stops soonest, and leaves the driver alone.
+    fn query_build(&self) -> Result<u32, String> {
+        const PROBE: &str = r#"
+            #define QUOTED(text) #text
+            #define VALUE(name) QUOTED(name)
+            static_assert(false, "build=" VALUE(__CUDACC_VER_BUILD__));
+        "#;
+        let log = self.compile("probe", &[("probe", PROBE)], &[]).err().unwrap_or_default();
+        let build = log.split('"').find_map(|text| text.strip_prefix("build=")?.parse().ok());
+        build.ok_or_else(|| format!("it did not tell its full version: {log}"))
+    }
+
+    /// The architecture to compile for, so that the code runs on such a GPU.
+    ///
+    /// A GPU also runs the code of the first of its generation. The nearest would not do: sm_101 is
+    /// a Tegra, whose code sm_103 cannot run.
+    pub(crate) fn target_for(&self, architecture: u32) -> Option<u32> {
+        [architecture, architecture / 10 * 10].into_iter().find(|x| self.architectures.contains(x))
     }
 
     /// NVRTC opens them by name when it first compiles, which finds them only if they are loaded.

@@ -64,17 +64,20 @@ impl Program {
 
     /// The machine code: from the disk cache if it is there, else freshly compiled. Needs no GPU.
     pub fn cubin(&self, platform: Platform) -> Result<Vec<u8>, Error> {
-        let nvrtc = platform.compiler()?;
-        let options = self.options(nvrtc, platform);
-        let key = format!("{:?}", (nvrtc.version, self.file, &options, SOURCES, &self.generated));
+        let (nvrtc, target) = platform.compiler()?;
+        let options = self.options(nvrtc, target);
+        let version = (nvrtc.version, nvrtc.build);
+        let key = format!("{:?}", (version, self.file, &options, SOURCES, &self.generated));
         Cache::of_user()?.get_or_insert(&key, || Ok(self.compile(nvrtc, platform, &options)?.cubin))
     }
 
     /// Compiles afresh, for the warnings and the assembler's report on registers and spills.
     #[cfg(feature = "samples")]
     pub fn report(&self, platform: Platform) -> Result<String, Error> {
-        let nvrtc = platform.compiler()?;
-        let options = self.options(nvrtc, platform);
+        let (nvrtc, target) = platform.compiler()?;
+        let mut options = self.options(nvrtc, target);
+        // It would otherwise take earlier work from the driver's cache, and report nothing.
+        options.extend((nvrtc.version >= (12, 9)).then(|| "--no-cache".into()));
         let verbose = [options.clone(), vec!["--ptxas-options=-v".into()]].concat();
         let compile = |options| self.compile(nvrtc, platform, options);
         // The report displaces the assembler's errors from the log.
@@ -95,7 +98,7 @@ impl Program {
         })
     }
 
-    fn options(&self, nvrtc: &Nvrtc, platform: Platform) -> Vec<String> {
+    fn options(&self, nvrtc: &Nvrtc, target: u32) -> Vec<String> {
         // Without the built-ins that the kernels do not use, they compile sooner.
         let minimal = (nvrtc.version >= (12, 4)).then_some("--minimal");
         let unfused = (!self.fuses_products).then_some("--fmad=false");
@@ -106,7 +109,7 @@ impl Program {
             .map(String::from);
         let defines = self.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
         let extra = env::var("JAX_EXT_NVRTC_FLAGS").unwrap_or_default();
-        (fixed.chain([format!("--gpu-architecture=sm_{}", platform.architecture)]))
+        (fixed.chain([format!("--gpu-architecture=sm_{target}")]))
             .chain(defines)
             .chain(extra.split_whitespace().map(String::from))
             .collect()

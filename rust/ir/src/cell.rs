@@ -34,10 +34,19 @@ pub enum Direction {
 pub struct Variation {
     /// The pass.
     pub direction: Direction,
-    /// Whether steps have flags, which are then the last input.
+    /// Whether steps have flags, which are then one more input.
     pub has_flags: bool,
     /// Whether the flags restart states from other than 0. Those are then the last parameters.
     pub has_inits: bool,
+    /// Whether the flags send steps to tables. Their values are then the last inputs and outputs.
+    pub has_tables: bool,
+}
+
+impl Variation {
+    /// With nothing added.
+    pub const fn plain(direction: Direction) -> Self {
+        Self { direction, has_flags: false, has_inits: false, has_tables: false }
+    }
 }
 
 /// A program with its flags built in and its products fused.
@@ -53,6 +62,7 @@ pub struct Cell {
     pub kept: Kept,
     /// Whether the next states read no state, so that a backward pass needs none to be saved.
     pub recalls: bool,
+    cost: usize,
     cuda: OnceLock<Arc<str>>,
 }
 
@@ -78,14 +88,19 @@ impl Cell {
         }
         let reads_state = program.graph.dependents(&[Leaf::State]);
         let recalls = !program.next.iter().any(|&next| reads_state[next]);
-        if variation.has_flags {
-            program = flags::with_flags(&program, variation.has_inits);
-        }
+        let flagged = |variation: Variation| match variation.has_flags {
+            true => flags::with_flags(&program, variation),
+            false => program.clone(),
+        };
+        // Few steps go to the tables, so a plan is better made without them.
+        let usual = flagged(Variation { has_tables: false, ..variation });
+        let cost = usual.graph.cost_of(&usual.roots());
+        let mut program = if variation.has_tables { flagged(variation) } else { usual };
         let (kind, carried) = Self::carried_by(&program, variation.direction);
         let composition = Composition::of(&mut program.graph, kind, &carried);
         let roots = [&carried[..], &program.outputs, &program.param_terms()].concat();
         let kept = Kept::of(&program, kind, &carried, &roots);
-        Ok(Self { program, variation, composition, kept, recalls, cuda: OnceLock::new() })
+        Ok(Self { program, variation, composition, kept, recalls, cost, cuda: OnceLock::new() })
     }
 
     fn carried_by(program: &Program, direction: Direction) -> (Leaf, Vec<Value>) {
@@ -113,14 +128,26 @@ impl Cell {
 
     /// About how many instructions a step takes on a GPU.
     pub fn cost(&self) -> usize {
-        self.cost_of(&self.program.roots())
+        self.cost
     }
 
-    /// The same for only the work that these values take.
-    pub fn cost_of(&self, roots: &[Value]) -> usize {
-        let graph = &self.program.graph;
-        let cost = |value| graph.node(value).cost() * graph.ty(value).bytes() / 4;
-        graph.needed_for(roots).into_iter().map(cost).sum()
+    /// How many of its inputs come from tables.
+    pub fn table_inputs(&self) -> usize {
+        let count = self.program.states.len() + self.program.d_states.len();
+        if self.variation.has_tables { count } else { 0 }
+    }
+
+    /// The types of the inputs that its text declares.
+    pub fn own_inputs(&self) -> &[Type] {
+        let added = usize::from(self.variation.has_flags) + self.table_inputs();
+        &self.program.inputs[..self.program.inputs.len() - added]
+    }
+
+    /// The same of its outputs.
+    pub fn own_outputs(&self) -> Vec<Type> {
+        let Program { graph, outputs, .. } = &self.program;
+        let added = if self.variation.has_tables { self.carried().len() } else { 0 };
+        outputs[..outputs.len() - added].iter().map(|&output| graph.ty(output)).collect()
     }
 
     /// The most steps, a power of two, that a kernel should unroll.
@@ -132,10 +159,8 @@ impl Cell {
     ///
     /// A row has `length` steps, and each lies `stride` elements from the next, where those are known.
     pub fn interval(&self, length: Option<usize>, stride: Option<usize>) -> usize {
-        let Program { graph, states, inputs, outputs, .. } = &self.program;
-        let inputs = &inputs[..inputs.len() - usize::from(self.variation.has_flags)];
-        let cotangents = outputs.iter().map(|&output| graph.ty(output)).filter(|ty| ty.is_float());
-        let held = states.iter().chain(inputs).copied().chain(cotangents);
+        let cotangents = self.own_outputs().into_iter().filter(|ty| ty.is_float());
+        let held = self.program.states.iter().chain(self.own_inputs()).copied().chain(cotangents);
         let registers = |ty: Type| ty.bytes() / 4;
         let is_narrow = stride.is_some_and(|stride| stride < NARROW_STRIDE);
         let steps = if length >= Some(LONG_ROW) && !is_narrow {

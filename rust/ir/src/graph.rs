@@ -68,6 +68,12 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// About how many instructions these values take on a GPU.
+    pub fn cost_of(&self, roots: &[Value]) -> usize {
+        let cost = |value| self.node(value).cost() * self.ty(value).bytes() / 4;
+        self.needed_for(roots).into_iter().map(cost).sum()
+    }
+
     /// How a value comes about.
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[value.0].0

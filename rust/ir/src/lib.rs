@@ -22,6 +22,7 @@ mod ty;
 
 pub use cell::{Cell, Direction, Variation};
 pub use composition::Composition;
+pub use flags::Mark;
 pub use graph::{ByValue, Graph, Leaf, Node, Value};
 pub use kept::Kept;
 pub use op::Op;

@@ -4,7 +4,8 @@ use crate::{Gradient, InvalidProgram, Leaf, Node, Op, Program, Type, Value, inva
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_LINES: usize = 20_000;
-const MAX_STATES: usize = 16;
+/// Twice what a step may have, for its tangents.
+const MAX_STATES: usize = 32;
 /// Of parameters, of inputs and of outputs.
 const MAX_PORTS: usize = 128;
 

@@ -3,8 +3,7 @@
 use jax_ext_ir::samples::{CLAMPED, FILTER, GATED, PULL_BACK, every_operation};
 use jax_ext_ir::{Cell, Direction, Node, Op, Variation};
 
-const FORWARD: Variation =
-    Variation { direction: Direction::Forward, has_flags: false, has_inits: false };
+const FORWARD: Variation = Variation::plain(Direction::Forward);
 const BACKWARD: Variation = Variation { direction: Direction::Backward, ..FORWARD };
 const PACKED: Variation = Variation { has_flags: true, has_inits: true, ..FORWARD };
 
@@ -93,10 +92,10 @@ fn only_other_uses_for_the_next_state_keep_a_product_from_fusing() {
 
 #[test]
 fn a_malformed_program_is_refused_with_its_cause() {
-    let states: String = (0..17).map(|n| format!("v{n} = state f32\nnext v{n}\n")).collect();
+    let states: String = (0..33).map(|n| format!("v{n} = state f32\nnext v{n}\n")).collect();
     let cases = [
-        (String::new(), "from 1 to 16 states"),
-        (states, "from 1 to 16 states"),
+        (String::new(), "from 1 to 32 states"),
+        (states, "from 1 to 32 states"),
         ("v1 = state f32".into(), "expected v0"),
         ("v0 = state f32".into(), "one `next`"),
         (step(&["add f32 v0 v2"]), "v2 is not an earlier value"),
@@ -141,6 +140,7 @@ fn a_mangled_program_is_refused_or_compiles_whole() {
         }
         let text = lines.iter().map(|words| words.join(" ")).collect::<Vec<_>>().join("\n");
         let variation = Variation { has_flags: rng.bool(), has_inits: rng.bool(), ..BACKWARD };
+        let variation = Variation { has_tables: variation.has_flags && rng.bool(), ..variation };
         for direction in [Direction::Forward, Direction::Backward] {
             if let Ok(cell) = Cell::compile(&text, Variation { direction, ..variation }) {
                 assert!(

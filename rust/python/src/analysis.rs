@@ -16,7 +16,10 @@ impl Analysis {
     #[new]
     fn new(program: &str, backward: bool, has_flags: bool, has_inits: bool) -> PyResult<Self> {
         let direction = if backward { Direction::Backward } else { Direction::Forward };
-        let cell = Cell::compile(program, Variation { direction, has_flags, has_inits });
+        let cell = Cell::compile(
+            program,
+            Variation { has_flags, has_inits, ..Variation::plain(direction) },
+        );
         cell.map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 

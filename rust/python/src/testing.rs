@@ -1,8 +1,10 @@
-//! Lets the tests compile sample kernels without a GPU. A release does not have it.
+//! Lets the tests compile sample kernels, and launch one on a mock driver. A release does not have it.
 
 #[pyo3::pymodule]
 pub mod testing {
-    use jax_ext_cuda::{Error, Platform, Program, covering_programs};
+    use jax_ext_cuda::{
+        Address, Device, Error, Platform, Program, Stream, covering_programs, fill,
+    };
     use pyo3::exceptions::PyIndexError;
     use pyo3::prelude::*;
 
@@ -34,6 +36,19 @@ pub mod testing {
         driver_major: i32,
     ) -> PyResult<Vec<u8>> {
         with_kernel(py, index, |kernel| kernel.cubin(Platform { architecture, driver_major }))
+    }
+
+    /// Clears `bytes` at `place`, by way of every call to the driver that a handler makes.
+    ///
+    /// # Safety
+    /// `stream` and `place` must be a stream and that much memory of the driver's.
+    #[pyfunction]
+    unsafe fn clear(stream: usize, place: usize, bytes: usize) -> PyResult<()> {
+        let launch = fill(Address::of_buffer(0, place), bytes, 0).map_err(raised)?;
+        Device::first().map_err(raised)?;
+        // SAFETY: the caller vouches for both.
+        unsafe { Stream::enter(stream as _).and_then(|stream| stream.launch(&launch, &[place])) }
+            .map_err(raised)
     }
 
     /// Other Python threads run meanwhile, as they do when XLA has a kernel compiled.

@@ -34,9 +34,9 @@ pub fn driver_version() -> PyResult<(i32, i32)> {
     jax_ext_cuda::driver_version().map_err(raised)
 }
 
-/// The version and the path of the NVRTC that serves such a GPU and driver.
+/// The full version and the path of the NVRTC that serves such a GPU and driver.
 #[pyfunction]
-pub fn nvrtc(architecture: u32, driver_major: i32) -> PyResult<((i32, i32), &'static Path)> {
-    let nvrtc = Platform { architecture, driver_major }.compiler().map_err(raised)?;
-    Ok((nvrtc.version, &nvrtc.path))
+pub fn nvrtc(architecture: u32, driver_major: i32) -> PyResult<((i32, i32, u32), &'static Path)> {
+    let (nvrtc, _) = Platform { architecture, driver_major }.compiler().map_err(raised)?;
+    Ok(((nvrtc.version.0, nvrtc.version.1, nvrtc.build), &nvrtc.path))
 }

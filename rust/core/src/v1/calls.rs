@@ -156,7 +156,7 @@ fn migrated<R: Clone, W>(
     write_statements(&text, cell, &step, &outputs);
 
     let direction = if given.is_some() { Direction::Backward } else { Direction::Forward };
-    let variation = Variation { direction, has_flags: flags.is_some(), has_inits: false };
+    let variation = Variation { has_flags: flags.is_some(), ..Variation::plain(direction) };
     let program = Cell::compile(&text.finish(), variation).map_err(|error| invalid!("{error}"))?;
     let own_flags = flags.clone().filter(|_| cell.reads_flags);
     let others = mask.into_iter().chain(own_flags).chain(given.into_iter().flatten()).chain(flags);
@@ -170,6 +170,7 @@ fn migrated<R: Clone, W>(
         params,
         initial_carries,
         outputs,
+        tables: None,
         scratch,
     })
 }

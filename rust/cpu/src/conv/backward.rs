@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use jax_ext_core::Array;
 use jax_ext_core::conv::{Backward, Filter};
+use jax_ext_ir::Mark;
 
 use super::operands::{Operands, Segment};
 use super::totals::{Shares, Totals};
@@ -17,6 +18,7 @@ use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 use crate::strip::Strip;
 use crate::strips::part;
+use crate::tables::{self, Shared};
 
 /// The filter's gradient moves to `f64` totals this often, so that its error does not grow with T.
 const STEPS_PER_SUBTOTAL: usize = 256;
@@ -25,6 +27,7 @@ struct Call<'a, 'b> {
     filter: &'a Filter<&'b [u8]>,
     d_output: &'a Array<&'b [u8]>,
     slopes: &'a Option<Array<&'b [u8]>>,
+    tables: Option<Shared<'b>>,
     recomputes: bool,
     has_carry: bool,
     wants_d_w: bool,
@@ -33,6 +36,7 @@ struct Call<'a, 'b> {
 struct Results<'a> {
     d_x: Option<Writer<'a>>,
     d_initial_carry: Option<Writer<'a>>,
+    d_starts: Option<Writer<'a>>,
 }
 
 struct Workspace<S, const BLOCK: usize> {
@@ -48,10 +52,12 @@ struct Workspace<S, const BLOCK: usize> {
 }
 
 pub fn run<S: Real, const BLOCK: usize>(
-    backward: Backward<&[u8], &mut [u8]>,
+    mut backward: Backward<&[u8], &mut [u8]>,
     threads: &dyn Threads,
 ) {
+    let (tables, written) = tables::split(backward.tables.take());
     let call = Call {
+        tables,
         filter: &backward.filter,
         d_output: &backward.d_output,
         slopes: &backward.slopes,
@@ -61,12 +67,17 @@ pub fn run<S: Real, const BLOCK: usize>(
     };
     let taps = call.filter.taps();
     let totals = Mutex::new(Totals::new(&call.filter.frame, [backward.d_w, backward.d_bias]));
-    if let Some(strips) = strips_of(call.filter, threads) {
+    if let Some(strips) = strips_of(call.filter, call.tables.as_ref(), threads) {
+        let mut d_starts = tables::parts(&call.filter.frame, written, strips);
         let mut d_x = backward.d_x.map(|array| strips.of_steps(array));
         let mut d_carry = backward.d_initial_carry.map(|array| strips.of_slots(array, taps - 1));
         strips.for_each(
             threads,
-            || Results { d_x: d_x.as_mut().map(part), d_initial_carry: d_carry.as_mut().map(part) },
+            || Results {
+                d_x: d_x.as_mut().map(part),
+                d_initial_carry: d_carry.as_mut().map(part),
+                d_starts: d_starts.as_mut().map(part),
+            },
             || Workspace::<S, BLOCK> {
                 filter: Window::new(taps),
                 cotangents: Window::new(taps),
@@ -98,7 +109,7 @@ fn run_strip<S: Real, const BLOCK: usize>(
     isa: Isa,
 ) -> Shares {
     let frame = &call.filter.frame;
-    let operands = Operands::new(call.filter, strip);
+    let operands = Operands::new(call.filter, call.tables.as_ref(), strip);
     let (width, taps) = (operands.width, operands.taps);
     let d_output = Reader::new(frame, call.d_output, strip);
     let slopes = call.slopes.as_ref().map(|slopes| Reader::new(frame, slopes, strip));
@@ -131,6 +142,10 @@ fn run_strip<S: Real, const BLOCK: usize>(
                     workspace.pull_back_silu(&operands, &segment, step, slopes, isa);
                 }
                 add_to(&mut d_bias, &workspace.g.0[..width]);
+                let entry = operands.entry(Mark::GivesGradient, step);
+                if let Some((d_starts, entry)) = results.d_starts.as_mut().zip(entry) {
+                    d_starts.write(entry, &workspace.g.0[..width]);
+                }
                 results.d_x.as_mut().map(|d_x| (d_x, step))
             } else {
                 workspace.g.0[..width].fill(S::zero());
@@ -199,7 +214,7 @@ impl<S: Real, const BLOCK: usize> Workspace<S, BLOCK> {
         } else {
             operands.read_input(segment, step, operands.taps - 1, &mut self.spare);
             self.inputs.slide(&self.spare);
-            self.spare.0[..width].copy_from_slice(&self.bias.0[..width]);
+            operands.start_sum(step, &self.bias, &mut self.spare);
             self.inputs.add_products(&self.mirrored_filter, &mut self.spare, isa);
             self.spare.0[..width].iter_mut().for_each(|z| *z = silu_slope(*z, isa));
         }

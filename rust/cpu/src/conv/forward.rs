@@ -11,6 +11,7 @@ use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 use crate::strip::Strip;
 use crate::strips::part;
+use crate::tables::{self, Shared};
 
 struct Results<'a> {
     output: Writer<'a>,
@@ -26,8 +27,8 @@ struct Workspace<S, const BLOCK: usize> {
 }
 
 pub fn run<S: Real, const BLOCK: usize>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
-    let filter = &call.filter;
-    let Some(strips) = strips_of(filter, threads) else { return };
+    let (filter, (tables, _)) = (&call.filter, tables::split(call.tables));
+    let Some(strips) = strips_of(filter, tables.as_ref(), threads) else { return };
     let mut output = strips.of_steps(call.output);
     let mut slopes = call.slopes.map(|array| strips.of_steps(array));
     strips.for_each(
@@ -43,7 +44,7 @@ pub fn run<S: Real, const BLOCK: usize>(call: Forward<&[u8], &mut [u8]>, threads
         |workspace, strip, results| {
             vectorised(
                 #[inline(always)]
-                |isa| run_strip(filter, &strip, results, workspace, isa),
+                |isa| run_strip(filter, tables.as_ref(), &strip, results, workspace, isa),
             );
         },
     );
@@ -52,13 +53,14 @@ pub fn run<S: Real, const BLOCK: usize>(call: Forward<&[u8], &mut [u8]>, threads
 #[inline(always)]
 fn run_strip<S: Real, const BLOCK: usize>(
     call: &Filter<&[u8]>,
+    tables: Option<&Shared<'_>>,
     strip: &Strip,
     mut results: Results<'_>,
     workspace: &mut Workspace<S, BLOCK>,
     isa: Isa,
 ) {
     let Workspace { filter, inputs, bias, z, spare } = workspace;
-    let operands = Operands::new(call, strip);
+    let operands = Operands::new(call, tables, strip);
     let width = operands.width;
     operands.load_filter((0..operands.taps).rev(), filter, spare);
     read_row(&call.frame, &call.bias, strip, bias);
@@ -79,7 +81,7 @@ fn run_strip<S: Real, const BLOCK: usize>(
             } else {
                 operands.read_input(&segment, step, 0, spare);
                 inputs.slide(spare);
-                z.0[..width].copy_from_slice(&bias.0[..width]);
+                operands.start_sum(step, bias, z);
                 inputs.add_products(filter, z, isa);
             }
             let z = &mut z.0[..width];

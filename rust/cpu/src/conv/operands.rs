@@ -6,12 +6,14 @@ use std::ops::Range;
 use bytemuck::pod_read_unaligned;
 use jax_ext_core::conv::Filter;
 use jax_ext_core::{DType, StepFlag};
+use jax_ext_ir::Mark;
 
 use super::window::Window;
 use crate::memory::{Lanes, MAX_LANES, Reader};
 use crate::prefetch::Track;
 use crate::real::Real;
 use crate::strip::Strip;
+use crate::tables::{Marks, Shared};
 
 /// Steps that belong together.
 pub struct Segment {
@@ -29,10 +31,12 @@ pub struct Operands<'a> {
     w: Reader<'a>,
     flags: Option<Reader<'a>>,
     carry: Option<Reader<'a>>,
+    marks: Option<Marks<'a>>,
+    starts: Option<Reader<'a>>,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(filter: &Filter<&'a [u8]>, strip: &Strip) -> Self {
+    pub fn new(filter: &Filter<&'a [u8]>, tables: Option<&Shared<'a>>, strip: &Strip) -> Self {
         let frame = &filter.frame;
         let reader = |array| Reader::new(frame, array, strip);
         let first_step = filter.first_step.as_ref().map_or(0, |array| {
@@ -52,6 +56,13 @@ impl<'a> Operands<'a> {
             w: Reader::directed(frame, &filter.w, strip, !filter.newest_first),
             flags: filter.flags.as_ref().map(reader),
             carry: filter.initial_carry.as_ref().map(|c| Reader::directed(frame, c, strip, false)),
+            marks: filter
+                .flags
+                .as_ref()
+                .zip(tables)
+                .map(|(x, tables)| Marks::new(frame, x, tables, strip)),
+            starts: tables
+                .and_then(|x| Some(Reader::directed(frame, x.starts[0].as_ref()?, strip, false))),
         }
     }
 
@@ -88,6 +99,23 @@ impl<'a> Operands<'a> {
             }
             _ => values.fill(S::zero()),
         }
+    }
+
+    /// A step's entry, if it has this mark.
+    #[inline(always)]
+    pub fn entry(&self, mark: Mark, step: usize) -> Option<usize> {
+        self.marks?.entry(mark, step, 0)?
+    }
+
+    /// What a step's sum starts from: the bias, and what its segment's own carry adds.
+    #[inline(always)]
+    pub fn start_sum<S: Real>(&self, step: usize, bias: &Lanes<S>, sum: &mut Lanes<S>) {
+        let (sum, bias) = (&mut sum.0[..self.width], &bias.0[..self.width]);
+        let Some((starts, entry)) = self.starts.zip(self.entry(Mark::Starts, step)) else {
+            return sum.copy_from_slice(bias);
+        };
+        starts.read(entry, sum);
+        sum.iter_mut().zip(bias).for_each(|(sum, &bias)| *sum = *sum + bias);
     }
 
     pub fn x_track(&self) -> Option<Track> {

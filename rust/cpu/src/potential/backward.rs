@@ -6,11 +6,12 @@ use jax_ext_core::Array;
 use jax_ext_core::potential::{Backward, Mixtures};
 
 use super::LANES;
-use super::batch::{Lanes, Shared, batches, each_lane};
+use super::batch::{Batch, Lanes, Shared, each_lane};
 use super::mixture::{Component, Mixture, Moments, SLOPE_PER_DISTANCE, Term};
+use super::table::{Functions, Table, left_over};
 use super::tasks::{Task, Tasks};
 use crate::Threads;
-use crate::elements::{add_to, narrow};
+use crate::elements::narrow;
 use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 
@@ -40,14 +41,8 @@ pub fn run<S: Real>(backward: Backward<&[u8], &mut [u8]>, threads: &dyn Threads)
     let shares = vec![OnceLock::new(); tasks.count];
     tasks.for_each(threads, |task| {
         shares[task.index].get_or_init(|| match call.mixtures.shares_sigma() {
-            true => vectorised(
-                #[inline(always)]
-                |isa| run_task::<S, true>(&call, &task, isa),
-            ),
-            false => vectorised(
-                #[inline(always)]
-                |isa| run_task::<S, false>(&call, &task, isa),
-            ),
+            true => run_task::<S, true>(&call, &task),
+            false => run_task::<S, false>(&call, &task),
         });
     });
 
@@ -70,36 +65,88 @@ pub fn run<S: Real>(backward: Backward<&[u8], &mut [u8]>, threads: &dyn Threads)
     }
 }
 
-#[inline(always)]
-fn run_task<S: Real, const SHARED: bool>(
-    call: &Call<'_, '_>,
-    task: &Task,
-    isa: Isa,
-) -> Vec<Gradients> {
+fn run_task<S: Real, const SHARED: bool>(call: &Call<'_, '_>, task: &Task) -> Vec<Gradients> {
     let mixture = Mixture::<S, SHARED>::new(call.mixtures, task.mixture);
     let count = if call.wants_params { mixture.components.len() } else { 0 };
-    let (mut sums, mut kept) = (vec![Sums::default(); count], vec![[S::zero(); LANES]; count]);
-    for batch in batches(call.mixtures, task) {
+    let mut totals =
+        Totals { sums: vec![Sums::default(); count], kept: vec![[S::zero(); LANES]; count] };
+    let mut table = Table::new(&mixture, task.positions.len(), Functions::Slopes);
+    let direct = left_over(
+        table.as_mut(),
+        call.mixtures,
+        task,
+        #[inline(always)]
+        |table, batch, slopes, places, isa| {
+            let cotangents = call.cotangents(batch);
+            call.write_d_x(batch, &cotangents, slopes);
+            if call.wants_params {
+                table.add(places, &cotangents, isa);
+            }
+        },
+    );
+    for batch in direct {
         if mixture.is_empty() {
             call.d_x.iter().for_each(|d_x| batch.write(&[S::zero(); LANES], d_x));
             continue;
         }
-        let moments = mixture.moments(batch.read(&call.mixtures.x), &mut kept, isa);
-        let (a, b) =
-            (batch.read_cotangent::<S>(call.d_f), batch.read_cotangent::<S>(call.d_f_prime));
-        if let Some(d_x) = &call.d_x {
-            let mut values = each_lane(|lane| a[lane] * mixture.f_prime(&moments, lane));
-            // Left out where it can be, because f'' can overflow where f' does not.
-            if call.d_f_prime.is_some() {
-                values = each_lane(|lane| {
-                    values[lane] + b[lane] * mixture.f_double_prime(&moments, lane)
-                });
-            }
-            batch.write(&values, d_x);
-        }
-        add_to_sums(&mixture, &moments, [a, b], &mut kept, &mut sums, isa);
+        let cotangents = call.cotangents(&batch);
+        let slopes = totals.add(&mixture, batch.read(&call.mixtures.x), &cotangents, 1.0);
+        call.write_d_x(&batch, &cotangents, &slopes);
     }
-    sums.iter().map(|sums| sums.map(|parts| parts.iter().sum())).collect()
+    for nodes in table.iter().flat_map(Table::nodes) {
+        totals.add(&nodes.mixture, nodes.x, &nodes.cotangents, nodes.scale);
+    }
+    totals.sums.iter().map(|sums| sums.map(|parts| parts.iter().sum())).collect()
+}
+
+impl Call<'_, '_> {
+    #[inline(always)]
+    fn cotangents<S: Real>(&self, batch: &Batch) -> [Lanes<S>; 2] {
+        [batch.read_cotangent(self.d_f), batch.read_cotangent(self.d_f_prime)]
+    }
+
+    #[inline(always)]
+    fn write_d_x<S: Real>(
+        &self,
+        batch: &Batch,
+        [a, b]: &[Lanes<S>; 2],
+        [first, second]: &[Lanes<S>; 2],
+    ) {
+        let Some(d_x) = &self.d_x else { return };
+        let mut values = each_lane(|lane| a[lane] * first[lane]);
+        // Left out where it can be, because f'' can overflow where f' does not.
+        if self.d_f_prime.is_some() {
+            values = each_lane(|lane| values[lane] + b[lane] * second[lane]);
+        }
+        batch.write(&values, d_x);
+    }
+}
+
+/// A task's sums, if the parameters' gradients are wanted.
+struct Totals<S> {
+    sums: Vec<Sums>,
+    /// Room for each component's values.
+    kept: Vec<Lanes<S>>,
+}
+
+impl<S: Real> Totals<S> {
+    /// Adds elements whose cotangents are in units of `scale`, and gives their f' and f''.
+    fn add<const SHARED: bool>(
+        &mut self,
+        mixture: &Mixture<S, SHARED>,
+        x: Lanes<S>,
+        cotangents: &[Lanes<S>; 2],
+        scale: f64,
+    ) -> [Lanes<S>; 2] {
+        vectorised(
+            #[inline(always)]
+            |isa| {
+                let moments = mixture.moments(x, &mut self.kept, isa);
+                add_to_sums(mixture, &moments, cotangents, scale, self, isa);
+                Functions::Slopes.at(mixture, &moments)
+            },
+        )
+    }
 }
 
 /// Sums take a component with this weight over the largest, and `finish` makes up the difference.
@@ -123,16 +170,16 @@ fn is_heavy<S>(component: &Component<S>) -> bool {
 fn add_to_sums<S: Real, const SHARED: bool>(
     mixture: &Mixture<S, SHARED>,
     moments: &Moments<S>,
-    [a, b]: [Lanes<S>; 2],
-    kept: &mut [Lanes<S>],
-    sums: &mut [Sums],
+    [a, b]: &[Lanes<S>; 2],
+    scale: f64,
+    Totals { sums, kept }: &mut Totals<S>,
     isa: Isa,
 ) {
     let factor = S::from_f64(SLOPE_PER_DISTANCE);
     let unit = each_lane(|lane| factor / moments.total[lane]);
     let gain = each_lane(|lane| b[lane] * factor * mixture.slope_unit() * unit[lane]);
     let offset = each_lane(|lane| -(gain[lane] * moments.mean_slope[lane] + a[lane] * unit[lane]));
-    for ((component, values), sums) in mixture.components.iter().zip(kept).zip(sums) {
+    for (component, values) in mixture.components.iter().zip(kept) {
         if !is_heavy(component) {
             let log_height = S::from_f64(stand_in(component) + component.log_unit_height);
             let component = Component { log_height, ..*component };
@@ -153,7 +200,11 @@ fn add_to_sums<S: Real, const SHARED: bool>(
                 parts[2][slot] = isa.mul_add(of_mean - through_b, distance, parts[2][slot]);
             }
         }
-        add_to(sums.as_flattened_mut(), parts.as_flattened());
+        for (sum, part) in
+            sums[component.index].as_flattened_mut().iter_mut().zip(parts.as_flattened())
+        {
+            *sum = isa.mul_add(part.as_(), scale, *sum);
+        }
     }
 }
 

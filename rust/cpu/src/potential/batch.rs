@@ -1,5 +1,6 @@
 //! Gathers a mixture's positions into lanes, and scatters results back.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use jax_ext_core::Array;
@@ -7,7 +8,7 @@ use jax_ext_core::potential::Mixtures;
 
 use super::LANES;
 use super::tasks::Task;
-use crate::elements::{narrow, widen};
+use crate::elements::{narrow, narrow_at, widen, widen_at};
 use crate::real::Real;
 
 pub type Lanes<S> = [S; LANES];
@@ -15,7 +16,10 @@ pub type Lanes<S> = [S; LANES];
 /// Mixtures interleave in memory, so threads take turns at a result.
 pub type Shared<'a> = Mutex<Array<&'a mut [u8]>>;
 
-/// Up to [`LANES`] elements of x.
+/// A bit for each lane whose element a table lacks.
+pub type Missed = u64;
+
+/// Up to [`LANES`] elements of x, in the order of memory.
 pub struct Batch {
     offsets: Lanes<usize>,
     count: usize,
@@ -36,13 +40,47 @@ pub fn batches<'a>(call: &'a Mixtures<&[u8]>, task: &Task) -> impl Iterator<Item
     })
 }
 
+/// Shows every batch to `interpolate`, and gathers the elements that it misses into new ones.
+pub fn missed_by(
+    mut batches: impl Iterator<Item = Batch>,
+    mut interpolate: impl FnMut(&Batch) -> Missed,
+) -> impl Iterator<Item = Batch> {
+    let mut waiting = Vec::new();
+    std::iter::from_fn(move || {
+        while waiting.len() < LANES
+            && let Some(batch) = batches.next()
+        {
+            match interpolate(&batch) {
+                0 => {}
+                Missed::MAX if waiting.is_empty() => return Some(batch),
+                missed => {
+                    let lanes = (0..batch.count).filter(|lane| missed >> lane & 1 == 1);
+                    waiting.extend(lanes.map(|lane| batch.offsets[lane]));
+                }
+            }
+        }
+        let (mut offsets, count) = ([0; LANES], waiting.len().min(LANES));
+        offsets[..count].copy_from_slice(waiting.drain(..count).as_slice());
+        (count != 0).then_some(Batch { offsets, count })
+    })
+}
+
 impl Batch {
+    /// The elements' bytes, if they are neighbours.
+    #[inline(always)]
+    fn run(&self, size: usize) -> Option<Range<usize>> {
+        let (first, end) = (self.offsets[0], self.offsets[self.count - 1] + 1);
+        (end - first == self.count).then_some(first * size..end * size)
+    }
+
     /// Spare lanes repeat the first element.
     #[inline(always)]
     pub fn read<S: Real>(&self, array: &Array<&[u8]>) -> Lanes<S> {
         let (mut values, size) = ([S::zero(); LANES], array.dtype.size());
-        for (lane, &offset) in self.offsets[..self.count].iter().enumerate() {
-            widen(array.dtype, &array.memory[offset * size..][..size], &mut values[lane..=lane]);
+        if let Some(run) = self.run(size) {
+            widen(array.dtype, &array.memory[run], &mut values[..self.count]);
+        } else {
+            widen_at(array.dtype, array.memory, &self.offsets[..self.count], &mut values);
         }
         let first = values[0];
         values[self.count..].fill(first);
@@ -61,8 +99,10 @@ impl Batch {
     pub fn write<S: Real>(&self, values: &Lanes<S>, result: &Shared<'_>) {
         let mut array = result.lock().unwrap_or_else(PoisonError::into_inner);
         let (dtype, size) = (array.dtype, array.dtype.size());
-        for (lane, &offset) in self.offsets[..self.count].iter().enumerate() {
-            narrow(dtype, &values[lane..=lane], &mut array.memory[offset * size..][..size]);
+        if let Some(run) = self.run(size) {
+            narrow(dtype, &values[..self.count], &mut array.memory[run]);
+        } else {
+            narrow_at(dtype, values, &self.offsets[..self.count], array.memory);
         }
     }
 }

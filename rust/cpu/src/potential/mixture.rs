@@ -20,6 +20,8 @@ const SCALE_TIMES_SIGMA: f64 = 0.849_321_800_288_019;
 
 #[derive(Clone, Copy)]
 pub struct Component<S> {
+    /// In the whole mixture.
+    pub index: usize,
     pub mean: S,
     pub sigma: S,
     pub scale: S,
@@ -64,7 +66,6 @@ pub struct Moments<S> {
 }
 
 impl<S: Real, const SHARED: bool> Mixture<S, SHARED> {
-    /// An invalid parameter makes every result NaN.
     pub fn new(call: &Mixtures<&[u8]>, index: usize) -> Self {
         let row = |array: &Array<&[u8]>| {
             let mut values = vec![0f64; array.shape[array.shape.len() - 1]];
@@ -72,18 +73,24 @@ impl<S: Real, const SHARED: bool> Mixture<S, SHARED> {
             widen(array.dtype, &array.memory[index * bytes..][..bytes], &mut values);
             values
         };
-        let (weights, means, sigmas) = (row(&call.weight), row(&call.mu), row(&call.sigma));
+        Self::of(&row(&call.weight), &row(&call.mu), &row(&call.sigma))
+    }
+
+    /// An invalid parameter makes every result NaN.
+    pub fn of(weights: &[f64], means: &[f64], sigmas: &[f64]) -> Self {
         let is_valid = weights.iter().all(|&weight| weight >= 0.0)
             && sigmas.iter().all(|&sigma| sigma > 0.0)
-            && weights.iter().chain(&means).chain(&sigmas).all(|value| value.is_finite());
+            && weights.iter().chain(means).chain(sigmas).all(|value| value.is_finite());
         let heaviest = (0..weights.len()).max_by(|&a, &b| weights[a].total_cmp(&weights[b]));
         let heaviest = heaviest.expect("there are components");
         let largest_weight = if is_valid { weights[heaviest] } else { f64::NAN };
 
+        let log_largest = largest_weight.log2();
         let component = |(k, &sigma): (usize, &f64)| {
-            let log_weight = weights[k].log2() - largest_weight.log2();
-            let log_unit_height = (sigmas[0] / sigma).log2();
+            let log_weight = weights[k].log2() - log_largest;
+            let log_unit_height = if SHARED { 0.0 } else { (sigmas[0] / sigma).log2() };
             Component {
+                index: k,
                 mean: S::from_f64(if is_valid { means[k] } else { f64::NAN }),
                 sigma: S::from_f64(sigma),
                 scale: S::from_f64(SCALE_TIMES_SIGMA / sigma),
@@ -104,6 +111,13 @@ impl<S: Real, const SHARED: bool> Mixture<S, SHARED> {
             heaviest,
             constant: S::from_f64(TAU.ln() / 2.0 + sigmas[0].ln() - largest_weight.ln()),
         }
+    }
+
+    /// The same potential, where only these components matter.
+    pub fn part(&self, components: Vec<Component<S>>) -> Self {
+        let log_weight = |k: &usize| components[*k].log_weight;
+        let heaviest = (0..components.len()).max_by(|a, b| log_weight(a).total_cmp(&log_weight(b)));
+        Self { heaviest: heaviest.expect("there are components"), components, ..*self }
     }
 
     pub fn is_empty(&self) -> bool {

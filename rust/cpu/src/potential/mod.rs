@@ -1,11 +1,13 @@
 //! The Gaussian-mixture potential.
 //!
 //! SIMD lanes run across a batch of one mixture's positions, and components go by serially.
+//! A long task reads most of its elements from a table instead.
 
 mod backward;
 mod batch;
 mod forward;
 mod mixture;
+mod table;
 mod tasks;
 
 use jax_ext_core::DType;

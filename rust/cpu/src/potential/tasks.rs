@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jax_ext_core::potential::Mixtures;
 
-use super::LANES;
+use super::{LANES, table};
 use crate::Threads;
 
 /// Few mixtures are split until there are about this many tasks.
 const ENOUGH_TASKS: usize = 128;
 /// About what a thread gets through in the time that it takes to wake another.
 const TERMS_PER_TASK: usize = 1 << 16;
+/// Each task fits its own table, which takes about as long as reading this many elements from it.
+const POSITIONS_PER_TABLE: usize = 1 << 16;
 
 /// Some positions of one mixture.
 pub struct Task {
@@ -31,8 +33,12 @@ pub struct Tasks {
 impl Tasks {
     pub fn new(call: &Mixtures<&[u8]>) -> Self {
         let (mixtures, positions) = (call.mixture_axes.count(), call.position_axes.count());
-        let terms = positions * call.components();
-        let per_mixture = (ENOUGH_TASKS / mixtures.max(1)).min(terms / TERMS_PER_TASK).max(1);
+        let terms = positions.next_multiple_of(LANES) * call.components();
+        let most = match table::may_pay(positions, call.components()) {
+            true => positions / POSITIONS_PER_TABLE,
+            false => terms / TERMS_PER_TASK,
+        };
+        let per_mixture = (ENOUGH_TASKS / mixtures.max(1)).min(most).max(1);
         let workers = (mixtures * terms / TERMS_PER_TASK).max(1);
         Self { count: mixtures * per_mixture, per_mixture, positions, workers }
     }

@@ -6,24 +6,33 @@ use jax_ext_core::scan::{Backward, ByChannel, Scan};
 use jax_ext_core::{Array, DType, Frame};
 
 use super::code::Code;
+use super::lookups::{self, Lookups};
 use super::machine::Machine;
 use super::prefetcher::Prefetcher;
 use super::sink::{Sink, next_sinks};
 use super::source::Source;
-use super::strips_of;
-use super::tile::{Turns, USUAL_STEPS, tiles};
+use super::tile::{MOST_STEPS, Turns, USUAL_STEPS, tiles};
 use super::totals::Totals;
-use crate::Threads;
+use super::{strips_of, tile_steps};
 use crate::shares::sum_rows;
-
-/// Parameter gradients move to `f64` totals this often, so that their error does not grow with T.
-const STEPS_PER_SUBTOTAL: usize = 64;
+use crate::{Threads, tables};
 
 /// Runs a cell program's backward pass.
 pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let Backward { scan, saved, d_final_carries, d_initial_carries, d_params, .. } = call;
-    let Scan { cell, frame, interval, inputs, params, initial_carries, outputs, scratch, .. } =
-        scan;
+    let Scan {
+        cell,
+        frame,
+        interval,
+        inputs,
+        params,
+        initial_carries,
+        outputs,
+        tables,
+        scratch,
+        ..
+    } = scan;
+    let (tables, written) = tables::split(tables);
     let Some(strips) = strips_of(&frame, threads) else {
         return d_params.into_iter().flatten().for_each(|d_param| d_param.memory.fill(0));
     };
@@ -34,29 +43,37 @@ pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let (code, recalls) = (Code::of(&cell, wanted), saved.is_empty());
     let sums = &code.adjoints[code.adjoints.len() - sum_types.len()..];
     let saved: ByChannel<_> = saved.into_iter().map(Some).collect();
-    let tile_steps = if recalls { USUAL_STEPS } else { interval };
+    let tile_steps = tile_steps(strips, if recalls { USUAL_STEPS } else { interval });
     let longest_tile = tile_steps.min(frame.steps());
 
     let mut outputs = Sink::of_steps(&frame, outputs, strips);
     let mut d_initials = Sink::by_channel(d_initial_carries, 1, strips);
     let mut shares =
         Sink::by_channel(rooms(&frame, &d_params, scratch.memory).map(Some), 1, strips);
+    let mut d_starts = lookups::parts(written, &frame, strips);
     strips.for_each(
         threads,
-        || [next_sinks(&mut outputs), next_sinks(&mut d_initials), next_sinks(&mut shares)],
+        || {
+            (
+                [next_sinks(&mut outputs), next_sinks(&mut d_initials), next_sinks(&mut shares)],
+                d_starts(),
+            )
+        },
         || (Machine::new(&code.setup, longest_tile), Totals::new(sums, &sum_types)),
-        |(machine, totals), strip, [mut outputs, mut d_initials, mut shares]| {
+        |(machine, totals), strip, ([mut outputs, mut d_initials, mut shares], d_starts)| {
+            let mut lookups =
+                Lookups::of(&cell, &frame, &inputs, tables.as_ref(), &strip, d_starts);
             let (lanes, of) = (strip.lanes(), |arrays| Source::by_channel(&frame, arrays, &strip));
             let inputs = Source::of_steps(&frame, &inputs, &strip);
             let (starts, saved) = (of(&initial_carries), of(&saved));
-            let mut ahead =
-                Prefetcher::new(&inputs, &outputs, lanes, &[&code.recompute, &code.step], -1);
+            let tapes = [&code.recompute, &code.step];
+            let mut ahead = Prefetcher::new(&inputs, &outputs, frame.steps(), lanes, &tapes, -1);
             machine.start(lanes, &of(&params));
             machine.fill(&code.adjoints, &of(&d_final_carries), 0);
             totals.start(machine);
             for tile in tiles(frame.steps(), tile_steps).rev() {
                 ahead.move_on(&tile);
-                match (tile.start / tile_steps).checked_sub(1) {
+                match (tile.start / interval).checked_sub(1) {
                     Some(slot) if !recalls => machine.fill(&code.states, &saved, slot),
                     _ => machine.fill(&code.states, &starts, 0),
                 }
@@ -65,9 +82,14 @@ pub fn scan_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
                     machine.run(&code.recompute, Turns::only(0), &mut ahead);
                 }
                 machine.load(&inputs, &tile);
+                lookups.iter().for_each(|lookups| lookups.load(machine, &tile));
                 machine.run(&code.recompute, Turns::forward(tile.len()), &mut ahead);
-                machine.step(&code.step, &mut outputs, Turns::backward(tile.len()), &mut ahead);
-                if tile.start.is_multiple_of(STEPS_PER_SUBTOTAL) {
+                let turns = Turns::backward(tile.len());
+                machine.writing(&code.step, &mut outputs, turns, |machine| {
+                    machine.run(&code.step, turns, &mut ahead)
+                });
+                lookups.iter_mut().for_each(|lookups| lookups.store(machine, &code.step, &tile));
+                if tile.start.is_multiple_of(MOST_STEPS) {
                     totals.take_subtotals(machine);
                 }
             }

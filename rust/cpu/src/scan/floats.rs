@@ -1,4 +1,4 @@
-//! The operations on floats. In `f32`, those that cells use most run on vectors.
+//! The operations on floats. Those that cells use most run on vectors.
 
 use half::{bf16, f16};
 use jax_ext_ir::Op;
@@ -8,10 +8,10 @@ use crate::real::Real;
 use crate::simd::Isa;
 use crate::{exponential, logarithm};
 
-/// `|a| body`, as a loop that is compiled into the interpreter.
+/// `|a| body`, as a loop that is compiled into the interpreter. A partial vector would go lane by lane.
 macro_rules! unary {
     ($operands:ident, |$a:ident: $ty:ty| $body:expr) => {
-        $operands.unary(
+        $operands.in_whole_vectors::<$ty>().unary(
             #[inline(always)]
             |$a: $ty| $body,
         )
@@ -21,7 +21,6 @@ macro_rules! unary {
 #[inline(always)]
 pub fn apply_f32(op: Op, operands: Operands<'_, '_>, isa: Isa) {
     match op {
-        Op::Exp => unary!(operands, |a: f32| exponential::exp(a, isa)),
         Op::Expm1 => unary!(operands, |a: f32| exponential::expm1(a, isa)),
         Op::Log => unary!(operands, |a: f32| logarithm::log(a, isa)),
         Op::Log1p => unary!(operands, |a: f32| logarithm::log1p(a, isa)),
@@ -59,6 +58,7 @@ pub fn apply<R: Real>(op: Op, operands: Operands<'_, '_>, isa: Isa) {
         Op::Ceil => operands.unary(R::ceil),
         Op::Sqrt => operands.unary(R::sqrt),
         Op::Rsqrt => operands.unary(|a: R| a.sqrt().recip()),
+        Op::Exp => unary!(operands, |a: R| a.lane_exp(isa)),
         Op::Logistic => unary!(operands, |a: R| a.lane_sigmoid(isa)),
         Op::Tanh => unary!(operands, |a: R| a.lane_tanh(isa)),
         _ => one_by_one::<R>(op, operands),
@@ -86,7 +86,6 @@ fn one_by_one<R: Real>(op: Op, operands: Operands<'_, '_>) {
         Op::Nextafter => libm::nextafter,
         Op::RoundEven => |a, _| a.round_ties_even(),
         Op::Cbrt => |a, _| a.cbrt(),
-        Op::Exp => |a, _| a.exp(),
         Op::Expm1 => |a, _| a.exp_m1(),
         Op::Log => |a, _| a.ln(),
         Op::Log1p => |a, _| a.ln_1p(),

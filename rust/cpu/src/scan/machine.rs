@@ -81,13 +81,27 @@ impl<'a> Machine<'a> {
 
     /// Makes these steps the tile that tapes read.
     pub fn load(&mut self, inputs: &[Source<'a>], steps: &Range<usize>) {
-        for &(input, register) in &self.setup.inputs {
+        for &(input, register) in self.setup.inputs.iter().filter(|x| x.0 < inputs.len()) {
             inputs[input].load(steps.clone(), &mut self.registers[register]);
         }
     }
 
+    /// For an input that has no source, if it is read.
+    pub fn input_register(&mut self, input: usize) -> Option<&mut Register<'a>> {
+        let &(_, register) = self.setup.inputs.iter().find(|x| x.0 == input)?;
+        Some(&mut self.registers[register])
+    }
+
     pub fn run(&mut self, tape: &Tape, turns: Turns, ahead: &mut Prefetcher) {
+        self.run_early(tape, turns, ahead);
+        self.run_chained(tape, turns, ahead);
+    }
+
+    pub fn run_early(&mut self, tape: &Tape, turns: Turns, ahead: &mut Prefetcher) {
         tape.early.iter().for_each(|stage| self.execute(stage, turns, ahead));
+    }
+
+    pub fn run_chained(&mut self, tape: &Tape, turns: Turns, ahead: &mut Prefetcher) {
         if let [only] = &tape.chained[..] {
             return self.execute(only, turns, ahead);
         }
@@ -96,18 +110,18 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// The same, and writes its outputs to the next tile of each sink.
-    pub fn step(
+    /// Has `run` take these turns of a tape, and writes its outputs to the next tile of each sink.
+    pub fn writing(
         &mut self,
         tape: &Tape,
         sinks: &mut [Sink<'a>],
         turns: Turns,
-        ahead: &mut Prefetcher,
+        run: impl FnOnce(&mut Self),
     ) {
         for sink in sinks.iter_mut().filter(|sink| sink.lends) {
             sink.lend(turns, &mut self.registers[tape.outputs[sink.first]]);
         }
-        self.run(tape, turns, ahead);
+        run(self);
         for sink in sinks.iter_mut().filter(|sink| !sink.lends) {
             sink.store(turns, |value| &self.registers[tape.outputs[value]]);
         }

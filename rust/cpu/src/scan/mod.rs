@@ -11,12 +11,14 @@ mod floats;
 mod forward;
 mod fused;
 mod integers;
+mod lookups;
 mod machine;
 mod prefetcher;
 mod register;
 mod schedule;
 mod sink;
 mod source;
+mod strided;
 mod tape;
 mod tile;
 mod totals;
@@ -29,11 +31,27 @@ use jax_ext_core::Frame;
 use crate::Threads;
 use crate::strip::is_time_major;
 use crate::strips::Strips;
+use tile::{MOST_STEPS, USUAL_STEPS};
 
 /// A row with this many channels repays a step's overhead, and can be worked on where it lies.
 const WIDE: usize = 128;
 
+/// The widest strip of long rows.
+const LANES: usize = 256;
+
 fn strips_of(frame: &Frame, threads: &dyn Threads) -> Option<Strips> {
-    let joins_rows = frame.channels() < WIDE || is_time_major(frame);
-    Strips::new(frame, register::LANES, joins_rows, 1, threads.count())
+    let (is_time_major, steps) = (is_time_major(frame), frame.steps().max(1));
+    let widest = match () {
+        // Setting a strip up takes as long as several steps.
+        _ if steps <= USUAL_STEPS => LANES * (2 * USUAL_STEPS / steps).min(4),
+        // Fewer lanes get longer tiles, which use whole cache lines of each row.
+        _ if frame.channels() < strided::LEAST_ROW && !is_time_major => LANES / 4,
+        _ => LANES,
+    };
+    Strips::new(frame, widest, frame.channels() < WIDE || is_time_major, 1, threads.count())
+}
+
+/// A multiple of `least`. Few lanes leave room in the cache for more, which spread a tile's overhead.
+fn tile_steps(strips: Strips, least: usize) -> usize {
+    (least * (LANES / strips.lanes().next_power_of_two())).clamp(least, MOST_STEPS)
 }

@@ -7,6 +7,7 @@ use super::fused::Fused;
 use super::sink::Sink;
 use super::source::Source;
 use super::tape::{Stage, Tape};
+use super::tile::USUAL_STEPS;
 use crate::prefetch::{CACHE_LINE, Track};
 
 /// The lanes by which it leads beyond a tile. They take about as long to work through as a cache miss.
@@ -40,14 +41,21 @@ impl Prefetcher {
     pub fn new(
         inputs: &[Source<'_>],
         outputs: &[Sink<'_>],
+        steps: usize,
         lanes: usize,
         tapes: &[&Tape],
         direction: isize,
     ) -> Self {
+        if steps <= 2 * USUAL_STEPS {
+            return Self::default();
+        }
         let rows =
             inputs.iter().flat_map(Source::tracks).chain(outputs.iter().flat_map(Sink::tracks));
         let mut bursts = Vec::new();
-        for (track, bytes) in rows.filter(|(track, _)| track.step_stride != 0) {
+        // Where steps share a line, each request would repeat the last.
+        for (track, bytes) in
+            rows.filter(|(track, _)| track.step_stride.unsigned_abs() >= CACHE_LINE)
+        {
             let lines = bytes.div_ceil(CACHE_LINE);
             // Lines go the way that steps go through memory. Hardware prefetchers lose a zigzag.
             let (first, lane_stride) = match direction * track.step_stride < 0 {

@@ -3,12 +3,10 @@
 use std::mem::take;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::{ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, ShapeBuilder};
 
 use crate::prefetch::CACHE_LINE;
 
-/// The widest strip.
-pub const LANES: usize = 256;
 /// A step's lanes can be read and written to the end of their last vector.
 pub const VECTOR_BYTES: usize = 32;
 
@@ -63,6 +61,17 @@ impl Register<'_> {
         cast_slice_mut(&mut bytes[..count * size_of::<T>()])
     }
 
+    /// Its room by step, row and channel.
+    pub fn tile<T: Pod>(&self, shape: (usize, usize, usize)) -> ArrayView3<'_, T> {
+        let shape = shape.strides((self.stride / size_of::<T>(), shape.2, 1));
+        ArrayView3::from_shape(shape, cast_slice(&self.room)).expect("it has the room")
+    }
+
+    pub fn tile_mut<T: Pod>(&mut self, shape: (usize, usize, usize)) -> ArrayViewMut3<'_, T> {
+        let shape = shape.strides((self.stride / size_of::<T>(), shape.2, 1));
+        ArrayViewMut3::from_shape(shape, cast_slice_mut(&mut self.room)).expect("it has the room")
+    }
+
     /// Where its first step starts, and the stride. It must have these `bytes` at so many `steps`.
     #[inline(always)]
     pub fn span(&mut self, steps: usize, bytes: usize, writes: bool) -> (*const u8, isize) {
@@ -96,6 +105,12 @@ pub struct Operands<'r, 'a> {
 }
 
 impl Operands<'_, '_> {
+    /// With the spare lanes of the last vector of `T`s too.
+    #[inline(always)]
+    pub fn in_whole_vectors<T>(self) -> Self {
+        Self { lanes: self.lanes.next_multiple_of(VECTOR_BYTES / size_of::<T>()), ..self }
+    }
+
     #[inline(always)]
     pub fn unary<A: Pod, R: Pod>(self, op: impl Fn(A) -> R) {
         let Self { result, sources: [a, ..], step, lanes } = self;

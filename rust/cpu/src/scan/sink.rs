@@ -5,9 +5,10 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice_mut};
 use half::{bf16, f16};
 use jax_ext_core::{Array, DType, Frame, Packed};
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::{ArrayViewMut3, Axis, s};
 
 use super::register::{Home, Register, VECTOR_BYTES};
+use super::strided;
 use super::tile::Turns;
 use crate::prefetch::Track;
 use crate::real::Real;
@@ -118,7 +119,11 @@ impl<'a> Sink<'a> {
         turns: Turns,
         register: impl Fn(usize) -> &'r Register<'v>,
     ) {
-        let (tile, first) = (self.next_tile(turns), self.first);
+        let (mut tile, first) = (self.next_tile(turns), self.first);
+        // A row of one byte has no stride of its own, and would take that of the rows.
+        if self.size.1 > 1 || self.row_stride == 1 {
+            tile.merge_axes(Axis(1), Axis(2));
+        }
         let part = |index| register(first + index);
         vectorised(
             #[inline(always)]
@@ -153,6 +158,14 @@ impl<'a> Sink<'a> {
         narrow: impl Fn(V) -> T,
     ) {
         let parts = self.parts;
+        if tile.dim().2 < strided::LEAST_ROW * parts * size_of::<T>() || parts > 2 {
+            let mut tile = strided::elements::<T>(tile);
+            for index in 0..parts {
+                let places = tile.slice_mut(s![.., .., index..;parts]);
+                strided::copy(part(index).tile(places.dim()), places, &narrow);
+            }
+            return;
+        }
         self.each_row(
             tile,
             #[inline(always)]
@@ -163,13 +176,9 @@ impl<'a> Sink<'a> {
                         stored.iter_mut().zip(values(0)).for_each(|(to, &from)| *to = narrow(from))
                     }
                     // A constant pitch vectorises.
-                    2 => (stored.as_chunks_mut().0.iter_mut())
+                    _ => (stored.as_chunks_mut().0.iter_mut())
                         .zip(values(0).iter().zip(values(1)))
                         .for_each(|(to, (&re, &im))| *to = [narrow(re), narrow(im)]),
-                    _ => (0..parts).for_each(|index| {
-                        let places = stored[index..].iter_mut().step_by(parts);
-                        places.zip(values(index)).for_each(|(to, &from)| *to = narrow(from));
-                    }),
                 }
             },
         );
@@ -182,10 +191,6 @@ impl<'a> Sink<'a> {
         mut tile: ArrayViewMut3<'_, u8>,
         write: impl Fn(usize, Range<usize>, &mut [T]),
     ) {
-        // A row of one byte has no stride of its own, and would take that of the rows.
-        if self.size.1 > 1 || self.row_stride == 1 {
-            tile.merge_axes(Axis(1), Axis(2));
-        }
         let lanes = tile.dim().2 / (self.parts * size_of::<T>());
         for (step, mut rows) in tile.outer_iter_mut().enumerate() {
             for (row, bytes) in rows.outer_iter_mut().enumerate() {

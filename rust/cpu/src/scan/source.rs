@@ -6,9 +6,10 @@ use bytemuck::{Pod, cast_slice};
 use half::{bf16, f16};
 use jax_ext_core::scan::ByChannel;
 use jax_ext_core::{Array, DType, Frame, Packed, Slot};
-use ndarray::{ArrayView2, Axis, ShapeBuilder};
+use ndarray::{ArrayView2, ArrayView3, Axis, ShapeBuilder};
 
 use super::register::{Home, Register, VECTOR_BYTES};
+use super::strided;
 use crate::memory::row_offset;
 use crate::prefetch::Track;
 use crate::real::Real;
@@ -111,9 +112,9 @@ impl<'a> Source<'a> {
         {
             return self.copy(steps, register);
         }
-        let lowest = self.at(if self.step_stride < 0 { steps.end - 1 } else { steps.start });
         let shape = (steps.len(), bytes).strides((stride, 1));
-        let mut view = ArrayView2::from_shape(shape, lowest).expect("the call was checked");
+        let mut view =
+            ArrayView2::from_shape(shape, self.lowest(&steps)).expect("the call was checked");
         if self.step_stride < 0 {
             view.invert_axis(Axis(0));
         }
@@ -124,7 +125,7 @@ impl<'a> Source<'a> {
         vectorised(
             #[inline(always)]
             |_| match self.slot.dtype {
-                DType::F16 if self.slot.pitch == 1 => {
+                DType::F16 if self.slot.pitch == 1 && !self.is_scattered() => {
                     self.each_row(steps, register, f32::widen_halves)
                 }
                 DType::F16 => self.gather(steps, register, f16::to_f32),
@@ -134,6 +135,33 @@ impl<'a> Source<'a> {
                 _ => self.gather(steps, register, |bits: u64| bits),
             },
         );
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.channels < strided::LEAST_ROW || self.slot.pitch > 2
+    }
+
+    /// By step, row and channel.
+    #[inline(always)]
+    fn tile<T: Pod>(&self, steps: Range<usize>) -> ArrayView3<'a, T> {
+        let [step_stride, row_stride] =
+            [self.step_stride.unsigned_abs(), self.row_stride].map(|bytes| bytes / size_of::<T>());
+        let shape = (steps.len(), self.rows, self.channels).strides((
+            step_stride,
+            row_stride,
+            self.slot.pitch,
+        ));
+        let mut view = ArrayView3::from_shape(shape, cast_slice(self.lowest(&steps)))
+            .expect("the call was checked");
+        if self.step_stride < 0 {
+            view.invert_axis(Axis(0));
+        }
+        view
+    }
+
+    /// The bytes from the first lane of whichever step lies lowest.
+    fn lowest(&self, steps: &Range<usize>) -> &'a [u8] {
+        self.at(if self.step_stride < 0 { steps.end - 1 } else { steps.start })
     }
 
     /// The bytes from a step's first lane on.
@@ -149,6 +177,10 @@ impl<'a> Source<'a> {
         register: &mut Register<'_>,
         widen: impl Fn(T) -> V,
     ) {
+        if self.is_scattered() {
+            let tile = self.tile(steps);
+            return strided::copy(tile, register.tile_mut(tile.dim()), widen);
+        }
         self.each_row(
             steps,
             register,
@@ -157,15 +189,11 @@ impl<'a> Source<'a> {
                 0 => values.fill(widen(stored[0])),
                 1 => values.iter_mut().zip(stored).for_each(|(to, &from)| *to = widen(from)),
                 // A constant pitch vectorises.
-                2 => {
+                _ => {
                     let (pairs, last) = stored.as_chunks::<2>();
                     values.iter_mut().zip(pairs).for_each(|(to, from)| *to = widen(from[0]));
                     values[pairs.len()] = widen(last[0]);
                 }
-                pitch => values
-                    .iter_mut()
-                    .zip(stored.iter().step_by(pitch))
-                    .for_each(|(to, &from)| *to = widen(from)),
             },
         );
     }

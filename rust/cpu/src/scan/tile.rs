@@ -4,6 +4,9 @@ use std::ops::Range;
 
 /// For a pass that saves no states, and so has no interval to keep to. More would not stay in L1.
 pub const USUAL_STEPS: usize = 8;
+/// The longest tile. Parameter gradients move to `f64` totals this often, whatever the tile, so
+/// that their error does not grow with T.
+pub const MOST_STEPS: usize = 64;
 
 /// An order in which to take some of a tile's steps.
 #[derive(Clone, Copy)]
@@ -23,8 +26,12 @@ impl Turns {
         Self { first: count - 1, count, direction: -1 }
     }
 
+    pub fn over(steps: Range<usize>) -> Self {
+        Self { first: steps.start, ..Self::forward(steps.len()) }
+    }
+
     pub fn only(step: usize) -> Self {
-        Self { first: step, ..Self::forward(1) }
+        Self::over(step..step + 1)
     }
 
     pub fn steps(self) -> impl Iterator<Item = usize> {

@@ -17,6 +17,7 @@ use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 use crate::strip::Strip;
 use crate::strips::part;
+use crate::tables::{self, Shared};
 
 #[derive(Clone, Copy)]
 struct Operands<'a> {
@@ -24,12 +25,20 @@ struct Operands<'a> {
     saved: &'a Array<&'a [u8]>,
     d_output: Option<&'a Array<&'a [u8]>>,
     d_final_carry: Option<&'a Array<&'a [u8]>>,
+    tables: Option<&'a Shared<'a>>,
+}
+
+/// The cotangents of the tables.
+struct Cotangents<'r, 'w> {
+    d_ends: Option<Reader<'r>>,
+    d_starts: Option<Writer<'w>>,
 }
 
 struct Results<'a, S> {
     /// Of `x`, `delta` and `z`.
     of_steps: [Option<Writer<'a>>; 3],
     d_initial_carry: Option<Writer<'a>>,
+    d_starts: Option<Writer<'a>>,
     shares: Shares<'a, S>,
 }
 
@@ -47,9 +56,12 @@ struct Sums<S> {
 
 pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let (scan, scratch) = (&call.scan, cast_slice_mut::<_, S>(call.scratch.memory));
+    let (tables, written) = tables::split(call.tables);
     if let Some(strips) = strips_of(scan, threads) {
         let (d_output, d_final_carry) = (call.d_output.as_ref(), call.d_final_carry.as_ref());
-        let operands = Operands { scan, saved: &call.saved, d_output, d_final_carry };
+        let operands =
+            Operands { scan, saved: &call.saved, d_output, d_final_carry, tables: tables.as_ref() };
+        let mut d_starts = tables::parts(&scan.frame, written, strips);
         let mut of_steps =
             [call.d_x, call.d_delta, call.d_z].map(|array| array.map(|x| strips.of_steps(x)));
         let mut d_initial_carry = call.d_initial_carry.map(|x| strips.of_slots(x, scan.states()));
@@ -59,6 +71,7 @@ pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
             || Results {
                 of_steps: of_steps.each_mut().map(|parts| parts.as_mut().map(part)),
                 d_initial_carry: d_initial_carry.as_mut().map(part),
+                d_starts: d_starts.as_mut().map(part),
                 shares: shares.next().expect("each strip has its shares"),
             },
             || (),
@@ -81,7 +94,9 @@ pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
 #[inline(always)]
 fn run_strip<S: Real>(given: Operands<'_>, strip: &Strip, mut results: Results<'_, S>, isa: Isa) {
     let scan = given.scan;
-    let mut slices = Slices::<S>::new(scan, strip);
+    let mut slices = Slices::<S>::new(scan, given.tables, strip);
+    let d_ends = slices.by_state(given.tables.and_then(|tables| tables.d_ends[0].as_ref()));
+    let mut tables = Cotangents { d_ends, d_starts: results.d_starts.take() };
     let (count, width) = (scan.states(), slices.width);
     let d_output = given.d_output.map(|array| Reader::new(&scan.frame, array, strip));
     let (saved, start) =
@@ -108,7 +123,8 @@ fn run_strip<S: Real>(given: Operands<'_>, strip: &Strip, mut results: Results<'
             };
             let [d_b, d_c] = &mut results.shares.of_steps;
             recompute(&slices, index, state, &mut sums, &mut history, d_c, isa);
-            add_to(total, &pull_back(&slices, index, adjoint, &mut sums, &history, d_b, isa));
+            let of_state = (index, adjoint, &history[..]);
+            add_to(total, &pull_back(&slices, of_state, &mut sums, d_b, &mut tables, isa));
         }
         let terms = finish(&slices, scan.softplus, &sums, &mut results.of_steps, isa);
         totals[count..].iter_mut().zip(&terms).for_each(|(total, terms)| add_to(total, terms));
@@ -171,7 +187,7 @@ fn recompute<S: Real>(
     for (turn, ((step, sums), kept)) in slices.steps.iter().zip(sums).zip(history).enumerate() {
         let (b, c) = (slices.b[turn * count + index], slices.c[turn * count + index]);
         if step.restarts {
-            state = zeros();
+            state = slices.start(step, index);
         }
         let decay = step.decay(rate, isa);
         *kept = [decay, state];
@@ -185,11 +201,10 @@ fn recompute<S: Real>(
 #[inline(always)]
 fn pull_back<S: Real>(
     slices: &Slices<'_, S>,
-    index: usize,
-    carried: &mut Block<S>,
+    (index, carried, history): (usize, &mut Block<S>, &[[Block<S>; 2]]),
     sums: &mut [Sums<S>],
-    history: &[[Block<S>; 2]],
     d_b: &mut [S],
+    tables: &mut Cotangents<'_, '_>,
     isa: Isa,
 ) -> Block<S> {
     let (rate, count) = (&slices.rates[index], slices.rates.len());
@@ -197,6 +212,9 @@ fn pull_back<S: Real>(
     for (turn, step) in slices.steps.iter().enumerate().rev() {
         let (b, c) = (slices.b[turn * count + index], slices.c[turn * count + index]);
         let (sums, [decay, before]) = (&mut sums[turn], &history[turn]);
+        if let Some(entry) = step.d_end {
+            adjoint = read(tables.d_ends.as_ref(), entry * count + index, slices.width);
+        }
         adjoint = by_lane(|lane| isa.mul_add(c, sums.d_reading[lane], adjoint[lane]));
         sums.d_drive = by_lane(|lane| isa.mul_add(b, adjoint[lane], sums.d_drive[lane]));
         d_b[step.index * count + index] = dot(&adjoint, &step.drive, isa);
@@ -206,6 +224,9 @@ fn pull_back<S: Real>(
         sums.d_decay =
             by_lane(|lane| isa.mul_add(d_exponent[lane], rate[lane], sums.d_decay[lane]));
         if step.restarts {
+            if let Some((entry, d_starts)) = step.written.zip(tables.d_starts.as_mut()) {
+                d_starts.write(entry * count + index, &{ adjoint }[..slices.width]);
+            }
             adjoint = zeros();
         }
     }

@@ -11,15 +11,18 @@ use crate::real::Real;
 use crate::simd::{Isa, vectorised};
 use crate::strip::Strip;
 use crate::strips::part;
+use crate::tables::{self, Shared};
 
 struct Results<'a> {
     output: Option<Writer<'a>>,
     final_carry: Option<Writer<'a>>,
     saved: Option<Writer<'a>>,
+    ends: Option<Writer<'a>>,
 }
 
 pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let (scan, time_axis) = (&call.scan, call.scan.frame.time_axis);
+    let (tables, written) = tables::split(call.tables);
     let Some(strips) = strips_of(scan, threads) else { return };
     let mut output = call.output.map(|array| strips.of_steps(array));
     let [mut final_carry, mut saved] = [call.final_carry, call.saved].map(|array| {
@@ -28,26 +31,34 @@ pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
             strips.of_slots(array, slots)
         })
     });
+    let mut ends = tables::parts(&scan.frame, written, strips);
     strips.for_each(
         threads,
         || Results {
             output: output.as_mut().map(part),
             final_carry: final_carry.as_mut().map(part),
             saved: saved.as_mut().map(part),
+            ends: ends.as_mut().map(part),
         },
         || (),
         |(), strip, results| {
             vectorised(
                 #[inline(always)]
-                |isa| run_strip::<S>(scan, &strip, results, isa),
+                |isa| run_strip::<S>(scan, tables.as_ref(), &strip, results, isa),
             );
         },
     );
 }
 
 #[inline(always)]
-fn run_strip<S: Real>(scan: &Selective<&[u8]>, strip: &Strip, mut results: Results<'_>, isa: Isa) {
-    let mut slices = Slices::<S>::new(scan, strip);
+fn run_strip<S: Real>(
+    scan: &Selective<&[u8]>,
+    tables: Option<&Shared<'_>>,
+    strip: &Strip,
+    mut results: Results<'_>,
+    isa: Isa,
+) {
+    let mut slices = Slices::<S>::new(scan, tables, strip);
     let mut states = slices.states_in(scan.initial_carry.as_ref());
     let (count, width) = (states.len(), slices.width);
     for slice in 0..slices.count() {
@@ -61,10 +72,13 @@ fn run_strip<S: Real>(scan: &Selective<&[u8]>, strip: &Strip, mut results: Resul
             for (turn, (step, reading)) in slices.steps.iter().zip(&mut readings).enumerate() {
                 let (b, c) = (slices.b[turn * count + index], slices.c[turn * count + index]);
                 if step.restarts {
-                    state = zeros();
+                    state = slices.start(step, index);
                 }
                 state = step.advance(&state, &step.decay(rate, isa), b, isa);
                 *reading = by_lane(|lane| isa.mul_add(c, state[lane], reading[lane]));
+                if let Some((entry, ends)) = step.written.zip(results.ends.as_mut()) {
+                    ends.write(entry * count + index, &{ state }[..width]);
+                }
             }
             *carried = state;
         }

@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use jax_ext_core::selective::{Selective, interval};
 use jax_ext_core::{Array, StepFlag};
+use jax_ext_ir::Mark;
 
-use super::lanes::{Block, by_lane, read};
+use super::lanes::{Block, by_lane, read, zeros};
 use crate::elements::widen;
 use crate::memory::Reader;
 use crate::real::Real;
 use crate::simd::Isa;
 use crate::strip::Strip;
+use crate::tables::{Marks, Shared};
 
 pub const MAX_STEPS: usize = interval(size_of::<f32>());
 
@@ -19,6 +21,10 @@ pub const MAX_STEPS: usize = interval(size_of::<f32>());
 pub struct Step<S> {
     pub index: usize,
     pub restarts: bool,
+    /// Its entries for the starts that it reads, the ends' cotangents, and the table that it writes.
+    start: Option<usize>,
+    pub d_end: Option<usize>,
+    pub written: Option<usize>,
     pub x: Block<S>,
     /// Δ before its softplus, Δ, and Δ·x.
     pub logit: Block<S>,
@@ -50,6 +56,8 @@ pub struct Slices<'a, S> {
     pub z: Option<Reader<'a>>,
     couplings: [Reader<'a>; 2],
     flags: Option<Reader<'a>>,
+    marks: Option<(Marks<'a>, Mark)>,
+    starts: Option<Reader<'a>>,
     bias: Block<S>,
     pub skip: Block<S>,
     /// `a` for each state, as powers of two.
@@ -63,7 +71,11 @@ pub struct Slices<'a, S> {
 
 impl<'a, S: Real> Slices<'a, S> {
     #[inline(always)]
-    pub fn new(scan: &'a Selective<&'a [u8]>, strip: &'a Strip) -> Self {
+    pub fn new(
+        scan: &'a Selective<&'a [u8]>,
+        tables: Option<&Shared<'a>>,
+        strip: &'a Strip,
+    ) -> Self {
         let reader = |array| Reader::new(&scan.frame, array, strip);
         let whole_row = Strip { channels: 0..1, rows: strip.rows.clone(), ..*strip };
         let (width, couplings) = (strip.lanes(), vec![S::zero(); MAX_STEPS * scan.states()]);
@@ -76,6 +88,9 @@ impl<'a, S: Real> Slices<'a, S> {
             z: scan.z.as_ref().map(reader),
             couplings: [&scan.b, &scan.c].map(|array| Reader::new(&scan.frame, array, &whole_row)),
             flags: scan.flags.as_ref().map(reader),
+            marks: (scan.flags.as_ref().zip(tables))
+                .map(|(flags, x)| (Marks::new(&scan.frame, flags, x, strip), x.written_at)),
+            starts: None,
             bias: read(scan.delta_bias.as_ref().map(reader).as_ref(), 0, width),
             skip: read(scan.d.as_ref().map(reader).as_ref(), 0, width),
             rates: Vec::new(),
@@ -83,6 +98,7 @@ impl<'a, S: Real> Slices<'a, S> {
             b: couplings.clone(),
             c: couplings,
         };
+        slices.starts = slices.by_state(tables.and_then(|tables| tables.starts[0].as_ref()));
         slices.rates = slices.states_in(Some(&scan.a));
         let log2_e = S::from_f64(std::f64::consts::LOG2_E);
         slices.rates.as_flattened_mut().iter_mut().for_each(|rate| *rate = *rate * log2_e);
@@ -97,6 +113,13 @@ impl<'a, S: Real> Slices<'a, S> {
     pub fn states_in(&self, array: Option<&Array<&'a [u8]>>) -> Vec<Block<S>> {
         let reader = self.by_state(array);
         (0..self.scan.states()).map(|state| read(reader.as_ref(), state, self.width)).collect()
+    }
+
+    /// What a step that restarts has for one state.
+    #[inline(always)]
+    pub fn start(&self, step: &Step<S>, state: usize) -> Block<S> {
+        let slot = step.start.map(|entry| entry * self.rates.len() + state);
+        slot.map_or(zeros(), |slot| read(self.starts.as_ref(), slot, self.width))
     }
 
     pub fn count(&self) -> usize {
@@ -134,7 +157,20 @@ impl<'a, S: Real> Slices<'a, S> {
             };
             let (drive, restarts) =
                 (by_lane(|lane| delta[lane] * x[lane]), flag == StepFlag::FromNothing);
-            self.steps.push(Step { index, restarts, x, logit, delta, drive });
+            let entry = |mark| self.marks?.0.entry(mark, index, 0)?;
+            let (start, d_end) = (entry(Mark::Starts), entry(Mark::Ends));
+            let written = self.marks.and_then(|(_, mark)| entry(mark));
+            self.steps.push(Step {
+                index,
+                restarts,
+                start,
+                d_end,
+                written,
+                x,
+                logit,
+                delta,
+                drive,
+            });
         }
         all
     }

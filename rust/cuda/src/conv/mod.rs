@@ -6,9 +6,10 @@ mod tiling;
 mod variant;
 
 use jax_ext_core::conv::{Backward, Filter, Forward};
-use jax_ext_core::{Array, DType};
+use jax_ext_core::{Array, DType, Tables};
 
 use crate::arguments::Record;
+use crate::fill::after_clearing;
 use crate::layout::Layout;
 use crate::sum_rows::{Sum, sum_rows};
 use crate::{Address, Device, Error, Launch, Pass, WARP_SIZE};
@@ -32,8 +33,9 @@ pub fn plan_conv_forward(
         return Ok(Vec::new());
     }
     let own = [("output", Some(&call.output), reverse), ("slopes", call.slopes.as_ref(), reverse)];
-    let variant = Variant { has_slopes: call.slopes.is_some(), ..variant_of(filter) };
-    let plan = Plan::new(filter, variant, &own, None, &call.scratch);
+    let variant =
+        Variant { has_slopes: call.slopes.is_some(), ..variant_of(filter, call.tables.is_some()) };
+    let plan = Plan::new(filter, call.tables.as_ref(), variant, &own, None, &call.scratch);
     let work = plan.workload(1, None);
     let schedule = Schedule::choose(&work, plan.tiling, device);
     plan.walk(&work, schedule, plan.arguments(&work, schedule, &own))
@@ -57,9 +59,16 @@ pub fn plan_conv_backward(
         has_carry: call.has_carry(),
         wants_input_gradient: call.d_x.is_some() || call.d_initial_carry.is_some(),
         wants_filter_gradient: call.d_w.is_some(),
-        ..variant_of(filter)
+        ..variant_of(filter, call.tables.is_some())
     };
-    let plan = Plan::new(filter, variant, &own_operands(call, &d_params), d_param, &call.scratch);
+    let plan = Plan::new(
+        filter,
+        call.tables.as_ref(),
+        variant,
+        &own_operands(call, &d_params),
+        d_param,
+        &call.scratch,
+    );
 
     // Scratch holds the reaches, then each gradient's shares. A lone share is written in place.
     let share_bytes = d_params.each_ref().map(|d| d.as_ref().map_or(0, Array::bytes));
@@ -83,27 +92,33 @@ pub fn plan_conv_backward(
             .number("d_bias_bytes", share_bytes[1]);
         plan.walk(&work, schedule, arguments)
     })?;
-    walks.into_iter().map(Ok).chain(sum_rows(frame.state_dtype, 1, shares, &sums)).collect()
+    let launches = walks.into_iter().map(Ok).chain(sum_rows(frame.state_dtype, 1, shares, &sums));
+    after_clearing(call.tables.as_ref(), launches.collect::<Result<_, _>>()?)
 }
 
 /// `d_w` and `d_bias` are each gradient's first share. The others follow, laid out alike.
 fn own_operands<'a>(
     call: &'a Backward<Address, Address>,
     [d_w, d_bias]: &'a [Option<Array<Address>>; 2],
-) -> [Operand<'a>; 6] {
+) -> [Operand<'a>; 7] {
     let flipped = !call.filter.frame.reverse;
     [
         ("d_output", Some(&call.d_output), flipped),
         ("slopes", call.slopes.as_ref(), flipped),
         ("d_x", call.d_x.as_ref(), flipped),
         ("d_initial_carry", call.d_initial_carry.as_ref(), true),
+        ("d_starts", call.tables.as_ref().and_then(|tables| tables.written[0].as_ref()), false),
         ("d_w", d_w.as_ref(), !call.filter.newest_first),
         ("d_bias", d_bias.as_ref(), false),
     ]
 }
 
 /// The kernels take the newest tap first, and the flags in the forward pass's order.
-fn filter_operands(filter: &Filter<Address>, pass: Pass) -> [Operand<'_>; 6] {
+fn filter_operands<'a>(
+    filter: &'a Filter<Address>,
+    tables: Option<&'a Tables<Address, Address>>,
+    pass: Pass,
+) -> [Operand<'a>; 8] {
     let (reverse, backward) = (filter.frame.reverse, pass == Pass::Backward);
     [
         ("x", filter.x.as_ref(), reverse != backward),
@@ -112,11 +127,13 @@ fn filter_operands(filter: &Filter<Address>, pass: Pass) -> [Operand<'_>; 6] {
         ("flags", filter.flags.as_ref(), reverse),
         ("first_step", filter.first_step.as_ref(), false),
         ("initial_carry", filter.initial_carry.as_ref(), backward),
+        ("entries", tables.map(|tables| &tables.entries), reverse),
+        ("starts", tables.and_then(|tables| tables.starts[0].as_ref()), false),
     ]
 }
 
 /// The variant of a forward pass that writes only its output.
-fn variant_of(filter: &Filter<Address>) -> Variant {
+fn variant_of(filter: &Filter<Address>, has_tables: bool) -> Variant {
     Variant {
         pass: Pass::Forward,
         data: filter.frame.data_dtype,
@@ -126,6 +143,7 @@ fn variant_of(filter: &Filter<Address>) -> Variant {
         silu: filter.silu,
         has_slopes: false,
         has_flags: filter.flags.is_some(),
+        has_tables,
         has_carry: filter.initial_carry.is_some(),
         wants_input_gradient: false,
         wants_filter_gradient: false,
@@ -135,6 +153,7 @@ fn variant_of(filter: &Filter<Address>) -> Variant {
 /// A pass, with its kernel chosen.
 struct Plan<'a> {
     filter: &'a Filter<Address>,
+    tables: Option<&'a Tables<Address, Address>>,
     layout: Layout<'a>,
     variant: Variant,
     tiling: Tiling,
@@ -144,15 +163,16 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(
         filter: &'a Filter<Address>,
+        tables: Option<&'a Tables<Address, Address>>,
         variant: Variant,
         own: &[Operand<'_>],
         d_param: Option<&Array<Address>>,
         scratch: &Array<Address>,
     ) -> Self {
-        let operands = [&filter_operands(filter, variant.pass), own].concat();
+        let operands = [&filter_operands(filter, tables, variant.pass), own].concat();
         let layout = Layout::new(&filter.frame, operands.iter().flat_map(|x| x.1), d_param);
         let tiling = Tiling::choose(&variant, layout.widest_access);
-        Self { filter, layout, variant, tiling, scratch: scratch.memory }
+        Self { filter, tables, layout, variant, tiling, scratch: scratch.memory }
     }
 
     fn workload(&self, groups: usize, most_shares: Option<usize>) -> Workload {
@@ -182,11 +202,13 @@ impl<'a> Plan<'a> {
             .number("runs_per_row", schedule.runs_per_row)
             .number("run_steps", schedule.run_steps)
             .number("shares", schedule.shares)
+            .number("entry_count", self.tables.map_or(0, |tables| tables.count))
             .number("reach_pitch", reach_pitch(work))
             .pointer("unsigned short", "reach", self.scratch)
             .numbers("batch", self.layout.batch());
         let filter = Record::new("FilterArguments").record("extents", extents);
-        let filter = filter_operands(self.filter, self.variant.pass).iter().fold(filter, with);
+        let filter =
+            filter_operands(self.filter, self.tables, self.variant.pass).iter().fold(filter, with);
         own.iter().fold(Record::new("Arguments").record("filter", filter), with)
     }
 

@@ -17,6 +17,7 @@ impl Variant {
             ("SILU", bit(self.silu)),
             ("HAS_SLOPES", bit(self.has_slopes)),
             ("HAS_FLAGS", bit(self.has_flags)),
+            ("HAS_TABLES", bit(self.has_tables)),
             ("HAS_CARRY", bit(self.has_carry)),
             ("WANTS_INPUT_GRADIENT", bit(self.wants_input_gradient)),
             ("WANTS_FILTER_GRADIENT", bit(self.wants_filter_gradient)),

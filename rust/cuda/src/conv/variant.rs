@@ -16,6 +16,7 @@ pub struct Variant {
     pub silu: bool,
     pub has_slopes: bool,
     pub has_flags: bool,
+    pub has_tables: bool,
     pub has_carry: bool,
     pub wants_input_gradient: bool,
     pub wants_filter_gradient: bool,

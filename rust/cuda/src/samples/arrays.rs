@@ -21,6 +21,16 @@ impl Arrays {
         if is_given { self.with(name, dtype, shape) } else { self }
     }
 
+    /// Flags from level 1, and entries too at level 2.
+    pub fn with_flags(self, level: usize, shape: &[usize]) -> Self {
+        self.with_if(level > 0, "flags", DType::U8, shape).with_if(
+            level > 1,
+            "entries",
+            DType::I32,
+            shape,
+        )
+    }
+
     pub fn with_scratch(self, dtype: DType) -> Self {
         self.with("scratch", dtype, &[1 << 26])
     }

@@ -19,21 +19,20 @@ const LINEAR_DTYPES: [(DType, DType); 5] =
     [(BF16, F32), (F16, F64), (C64, C64), (C64, C128), (C128, C128)];
 
 pub fn launches() -> Vec<Launch> {
-    let programs = cover_pairs(&[PROGRAMS.len(), SHAPES.len(), 3, 2], |choice| {
-        program(PROGRAMS[choice[0]], SHAPES[choice[1]], [F32, BF16, F16][choice[2]], choice[3] == 1)
+    let programs = cover_pairs(&[PROGRAMS.len(), SHAPES.len(), 3, 3], |choice| {
+        program(PROGRAMS[choice[0]], SHAPES[choice[1]], [F32, BF16, F16][choice[2]], choice[3])
     });
     let linear = cover_pairs(&[LINEAR_DTYPES.len(), SHAPES.len(), 2, 2], |choice| {
         linear(LINEAR_DTYPES[choice[0]], SHAPES[choice[1]], choice[2] == 1, choice[3] == 1)
     });
-    let all = program(&every_operation(), SHAPES[2], F32, false).expect("the sample is valid");
+    let all = program(&every_operation(), SHAPES[2], F32, 0).expect("the sample is valid");
     [programs, linear, all].into_iter().flatten().collect()
 }
 
-fn program(text: &str, shape: [usize; 3], float: DType, has_flags: bool) -> Option<Vec<Launch>> {
+fn program(text: &str, shape: [usize; 3], float: DType, flags: usize) -> Option<Vec<Launch>> {
     let backward = text.contains("adjoint");
     let direction = if backward { Direction::Backward } else { Direction::Forward };
-    let cell =
-        Cell::compile(text, Variation { direction, has_flags: false, has_inits: false }).ok()?;
+    let cell = Cell::compile(text, Variation::plain(direction)).ok()?;
     let (program, [rows, steps, channels]) = (&cell.program, shape);
     let interval = cell.interval(None, None).min(cell.longest_slice());
     let with = |arrays: Arrays, prefix, types: &[Type], float, shape: [usize; 3]| {
@@ -55,10 +54,10 @@ fn program(text: &str, shape: [usize; 3], float: DType, has_flags: bool) -> Opti
         frame: frame(state, 1),
     };
 
-    let mut operands = Arrays::default().with_if(has_flags, "flags", U8, &[rows, steps, 1]);
+    let mut operands = Arrays::default().with_flags(flags, &[rows, steps, 1]);
     operands = with(operands, "x", &program.inputs, float, shape);
     operands = with(operands, "param", &program.params, F32, of_rows);
-    operands = with(operands, "init", if has_flags { &program.states } else { &[] }, F32, of_rows);
+    operands = with(operands, "init", if flags > 0 { &program.states } else { &[] }, F32, of_rows);
     let results = with(Arrays::default().with_scratch(state), "y", &output_types, float, shape);
     let with_saved = |arrays| {
         with(arrays, "saved", &program.states, F32, [rows, (steps - 1) / interval, channels])
@@ -68,7 +67,8 @@ fn program(text: &str, shape: [usize; 3], float: DType, has_flags: bool) -> Opti
         let call = Backward::new(options, operands.named(), results.named());
         return plan_scan_backward(&call.expect("the sample is valid"), H100).ok();
     }
-    let results = with_saved(results);
+    let ends = if flags > 1 { &program.states[..] } else { &[] };
+    let results = with(with_saved(results), "ends", ends, F32, [rows, 3, channels]);
     let call = Forward::new(options, operands.named(), results.named());
     plan_scan_forward(&call.expect("the sample is valid"), H100).ok()
 }

@@ -11,7 +11,7 @@ use crate::{Launch, plan_selective_backward, plan_selective_forward};
 const STATES: [usize; 4] = [1, 16, 21, MAX_STATES];
 
 pub fn launches() -> Vec<Launch> {
-    cover_pairs(&[DTYPES.len(), STATES.len(), 2, 2, 2], plan)
+    cover_pairs(&[DTYPES.len(), STATES.len(), 2, 2, 2, 2], plan)
 }
 
 fn plan(choice: &[usize]) -> Option<Vec<Launch>> {
@@ -24,6 +24,7 @@ fn plan(choice: &[usize]) -> Option<Vec<Launch>> {
         .with("x", data, &each_step)
         .with("delta", data, &each_step)
         .with_if(is_gated, "z", data, &each_step)
+        .with_flags(2 * choice[5], &[2, steps, 1])
         .with("a", state, &[1, states, channels])
         .with("b", state, &shared)
         .with("c", state, &shared);

@@ -1,17 +1,17 @@
 //! From a cell program's call to its launches. Scratch holds the board, then the gradients' shares.
 
-use jax_ext_core::Array;
 use jax_ext_core::scan::{Backward, ByChannel, Forward, Scan};
+use jax_ext_core::{Array, Packed};
 
 use super::choice::choose_tiling;
 use super::streams::{Group, Streams};
-use super::tiling::{Engine, Tiling};
+use super::tiling::{Engine, lead_in};
 use super::variant::Variant;
-use super::workload::Workload;
 use crate::arguments::Record;
+use crate::fill::{after_clearing, fill};
 use crate::layout::Layout;
 use crate::sum_rows::{Sum, sum_rows};
-use crate::{Address, Device, Error, Launch, Program};
+use crate::{Address, Device, Error, Launch};
 
 /// The launches of a forward pass, in order.
 pub fn plan_scan_forward(
@@ -40,6 +40,10 @@ fn streams_of(
 ) -> Streams {
     let program = &scan.cell.program;
     let carried: Vec<_> = scan.cell.carried().iter().map(|&x| program.graph.ty(x)).collect();
+    let none = Vec::new();
+    let [starts, d_ends, written] =
+        scan.tables.as_ref().map_or([&none; 3], |x| [&x.starts, &x.d_ends, &x.written]);
+    let entries: Vec<_> = scan.tables.iter().map(|x| Packed::plain(x.entries.clone())).collect();
     Streams {
         inputs: Group::of_steps(&scan.frame, &scan.inputs),
         outputs: Group::of_steps(&scan.frame, &scan.outputs),
@@ -48,6 +52,10 @@ fn streams_of(
         saved: Group::by_channel(&saved.iter().cloned().map(Some).collect(), &program.states),
         final_adjoints: Group::by_channel(d_final_carries, &carried),
         ends: Group::by_channel(ends, &carried),
+        entries: Group::of_steps(&scan.frame, &entries),
+        starts: Group::by_channel(starts, &program.states),
+        end_adjoints: Group::by_channel(d_ends, &carried),
+        written: Group::by_channel(written, &carried),
     }
 }
 
@@ -76,7 +84,8 @@ fn plan(
     let (stacks, tiles) =
         (tiling.columns(&work) * tiling.width / channels, tiling.split_tiles(&work));
     let groups = d_param.map_or(0, |d_param| d_param.size() / channels);
-    let mut room = scan.scratch.memory.plus(tiling.board_values(&work) * work.state_bytes);
+    let board = tiling.board_values(&work) * work.state_bytes;
+    let mut room = scan.scratch.memory.plus(board);
     let (mut shares, mut sums) = (Vec::new(), Vec::new());
     for d_param in d_params {
         let Some(Array { memory, dtype, .. }) = *d_param else {
@@ -96,6 +105,7 @@ fn plan(
         .number("columns", tiling.columns(&work))
         .number("columns_per_row", channels / tiling.width)
         .number("tiles", tiles)
+        .number("entry_count", scan.tables.as_ref().map_or(0, |tables| tables.count))
         .number("lead", tiling.lead_steps(&work, device))
         .pointer("void", "board", scan.scratch.memory)
         .numbers("batch", layout.batch());
@@ -105,30 +115,28 @@ fn plan(
     if !shares.is_empty() {
         arguments = arguments.pointers("State", "shares", shares);
     }
-    let grid = [tiling.column_blocks(&work) * tiles, 1];
-    let block = [tiling.threads_across(), tiling.warps(&work), 1];
-    let (program, kernel) = (variant.program(&work, tiling), variant.kernel());
+    let (blocks, program) = (tiling.column_blocks(&work), variant.program(&work, tiling));
+    let launch = |blocks, arguments| {
+        let block = [tiling.threads_across(), tiling.warps(&work), 1];
+        Launch::new(program.clone(), &variant.kernel(), [blocks, 1], block, arguments)
+    };
+    let walks = match tiling.engine {
+        _ if stacks == 0 => Vec::new(),
+        Engine::Overlapped(steps) => {
+            let chunks =
+                Record::new("Chunks").number("steps", steps).number("lead_in", lead_in(steps));
+            let given = |repairs| {
+                arguments.clone().record("chunks", chunks.clone().number("repairs", repairs))
+            };
+            vec![launch(blocks * tiles, given(0)), launch(blocks, given(1))]
+        }
+        _ => vec![launch(blocks * tiles, arguments)],
+    };
 
-    let clear = (tiling.engine == Engine::Split).then(|| clear_board(scan, tiling, &work));
-    let walk = (stacks != 0).then(|| Launch::new(program, &kernel, grid, block, arguments));
+    // All ones mark a word of the board as not yet posted.
+    let clear = (tiling.engine == Engine::Split).then(|| fill(scan.scratch.memory, board, u8::MAX));
     let rows = stacks * tiles / groups.max(1);
-    clear.into_iter().chain(walk).chain(sum_rows(frame.state_dtype, groups, rows, &sums)).collect()
-}
-
-fn clear_board(
-    scan: &Scan<Address, Address>,
-    tiling: Tiling,
-    work: &Workload,
-) -> Result<Launch, Error> {
-    const THREADS: usize = 256;
-    const WORDS_PER_THREAD: usize = 8;
-    let words = tiling.board_values(work) * work.state_bytes / size_of::<u32>();
-    let arguments = Record::new("Arguments")
-        .pointer("unsigned", "board", scan.scratch.memory)
-        .number("words", words);
-    let (program, blocks) = (
-        Program::new("scan/clear_board.cu", Vec::new()),
-        words.div_ceil(THREADS * WORDS_PER_THREAD),
-    );
-    Launch::new(program, "clear_board", [blocks, 1], [THREADS, 1, 1], arguments)
+    let launches =
+        clear.into_iter().chain(walks).chain(sum_rows(frame.state_dtype, groups, rows, &sums));
+    after_clearing(scan.tables.as_ref(), launches.collect::<Result<_, _>>()?)
 }

@@ -3,7 +3,7 @@
 //! The aim is enough bytes in flight on every multiprocessor. `benchmarks/tune.py` times the
 //! alternatives. Only a few tilings exist for each variant, so most new shapes reuse a kernel.
 
-use super::tiling::{Engine, Tiling};
+use super::tiling::{CHUNK_STEPS, Engine, Tiling, lead_in};
 use super::workload::{Workload, operand_registers};
 use crate::{Device, Pass, WARP_SIZE};
 
@@ -18,6 +18,10 @@ const FULL_SLICE: usize = 64;
 const HALF_SLICE: usize = 32;
 /// A block gets through shorter rows before a split could pay for clearing the board.
 const SHORTEST_SPLIT: usize = 1025;
+/// The repair checks chunks one after another.
+const MOST_CHUNKS: usize = 64;
+/// How many times shorter than the row an overlapped block's walk must be. It may all be in vain.
+const LEAST_GAIN: usize = 6;
 /// The rows in a stack, and the most steps that they may have.
 const STACK: usize = 8;
 const LONGEST_STACKED: usize = 32;
@@ -51,8 +55,9 @@ fn allowed(work: &Workload, tiling: Tiling) -> Tiling {
 fn preferred(work: &Workload, processors: usize) -> Tiling {
     let folds = folds_for_narrow_rows(work);
     let registers = operand_registers(RESIDENT_WARPS) - RELAY_REGISTERS;
-    let width =
-        if folds > 1 { 1 } else { work.narrowed(work.width_for(processors), registers, true) };
+    // A mask's loads bring in few bytes, so more threads must have them in flight.
+    let warps = processors * if work.is_masked_forward() { 2 } else { 1 };
+    let width = if folds > 1 { 1 } else { work.narrowed(work.width_for(warps), registers, true) };
     // How many warps each block can have, with all blocks resident at once.
     let room = processors * RESIDENT_WARPS / (work.warps_across(width) * folds);
     let splits = room >= 3 * RESIDENT_WARPS && work.steps >= SHORTEST_SPLIT;
@@ -63,7 +68,7 @@ fn preferred(work: &Workload, processors: usize) -> Tiling {
     } else if work.steps <= 8 || room < 2 && (work.steps < 256 || !composes) {
         solo(work, processors)
     } else if !composes {
-        serial(work, processors, room)
+        overlapped(work, processors, room).unwrap_or_else(|| serial(work, processors, room))
     } else {
         splits
             .then(|| split(work))
@@ -131,6 +136,18 @@ fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
     Tiling { warms, resident_warps, ..plain(Engine::Serial, width, steps, 4) }
 }
 
+/// As many chunks as are resident at once, if a cell that never forgets then loses little.
+fn overlapped(work: &Workload, processors: usize, room: usize) -> Option<Tiling> {
+    let resident = ROOMY_WARPS / 4 * processors / work.warps_across(1);
+    let steps = work.steps.div_ceil(resident.clamp(1, MOST_CHUNKS)).next_multiple_of(CHUNK_STEPS);
+    if work.pass == Pass::Backward || LEAST_GAIN * (lead_in(steps) + steps) > work.steps {
+        return None;
+    }
+    let of_a_chunk = serial(work, processors, room / work.steps.div_ceil(steps));
+    Some(Tiling { engine: Engine::Overlapped(steps), ..of_a_chunk })
+        .filter(|tiling| tiling.fits(work))
+}
+
 /// For blocks of four warps. Where three to a multiprocessor are enough, they get more registers.
 fn resident_in_fours(work: &Workload, width: usize, processors: usize) -> usize {
     if work.warps_across(width) <= 3 * processors { ROOMY_WARPS } else { RESIDENT_WARPS }
@@ -145,6 +162,9 @@ fn parallel(work: &Workload, width: usize, processors: usize, room: usize) -> Ti
     let mut steps = work.steps_within(if is_backward { FULL_SLICE } else { HALF_SLICE }, width);
     if is_backward || work.is_costly || !is_alone && work.data_bytes > 2 {
         steps = steps.min(64 / (width * work.state_bytes));
+    }
+    if work.is_masked_forward() && !is_alone {
+        steps = steps.min(8);
     }
     // Folding makes more blocks, for multiprocessors that would be idle.
     let folds =
@@ -224,7 +244,9 @@ fn narrow(work: &Workload, folds: usize, room: usize, splits: bool) -> Tiling {
 #[cfg(feature = "tuning")]
 fn forced_tiling(work: &Workload) -> Option<Tiling> {
     let [engine, width, steps, max_warps, resident_warps, folds, warms] = crate::forced_plan()?;
-    let engine = [Engine::Solo, Engine::Serial, Engine::Parallel, Engine::Split][engine];
+    // Any other number is the length of an overlapped chunk.
+    let engines = [Engine::Solo, Engine::Serial, Engine::Parallel, Engine::Split];
+    let engine = engines.get(engine).copied().unwrap_or(Engine::Overlapped(engine));
     let warms = warms != 0;
     let tiling = Tiling { engine, width, steps, max_warps, resident_warps, folds, warms };
     assert!(tiling.fits(work), "the scratch is too small for {tiling:?}");
@@ -289,10 +311,19 @@ mod tests {
     }
 
     #[test]
-    fn steps_that_do_not_compose_stay_serial() {
-        let work = Workload { map_size: None, step_stride: 1, ..scan(512, 65536) };
-        let tiling = choose_tiling(&work, H100);
-        assert_eq!((tiling.engine, tiling.folds), (Engine::Serial, 1));
+    fn steps_that_do_not_compose_overlap_where_rows_are_few_and_long() {
+        let walked = |sequences, steps| Workload {
+            map_size: None,
+            step_stride: 1,
+            ..scan(sequences, steps)
+        };
+        let engine = |work: Workload| choose_tiling(&work, H100).engine;
+        assert_eq!(engine(walked(512, 65536)), Engine::Overlapped(2816));
+        assert_eq!(engine(walked(1, 3073)), Engine::Overlapped(CHUNK_STEPS));
+        assert_eq!(engine(walked(512, 3000)), Engine::Serial);
+        assert_eq!(engine(walked(4096, 65536)), Engine::Serial);
+        assert_eq!(engine(Workload { pass: Pass::Backward, ..walked(512, 65536) }), Engine::Serial);
+        assert_eq!(engine(Workload { scratch_values: 0, ..walked(512, 65536) }), Engine::Serial);
     }
 
     #[test]

@@ -54,6 +54,11 @@ pub struct Streams {
     pub final_adjoints: Group,
     /// What the pass carries, once it has taken all steps.
     pub ends: Group,
+    /// The rest are those of [`jax_ext_core::Tables`], and are empty without tables.
+    pub entries: Group,
+    pub starts: Group,
+    pub end_adjoints: Group,
+    pub written: Group,
 }
 
 impl Streams {
@@ -75,7 +80,7 @@ impl Streams {
         header
     }
 
-    fn named(&self) -> [(&'static str, &Group); 7] {
+    fn named(&self) -> [(&'static str, &Group); 11] {
         [
             ("Input", &self.inputs),
             ("Output", &self.outputs),
@@ -84,6 +89,10 @@ impl Streams {
             ("Saved", &self.saved),
             ("FinalAdjoint", &self.final_adjoints),
             ("End", &self.ends),
+            ("Entry", &self.entries),
+            ("Start", &self.starts),
+            ("EndAdjoint", &self.end_adjoints),
+            ("Written", &self.written),
         ]
     }
 }

@@ -1,6 +1,6 @@
 //! How a pass is cut into blocks, warps and slices, and what follows from that for its launch.
 
-use jax_ext_ir::Cell;
+use jax_ext_ir::{Cell, Direction};
 
 use super::workload::{Workload, operand_registers};
 use crate::program::bit;
@@ -8,8 +8,12 @@ use crate::{Device, Pass, WARP_SIZE};
 
 /// The words before the first mailbox of `kernels/scan/board.cuh`.
 const BOARD_HEADER: usize = 32;
+/// Chunks of the overlapped engine are multiples of this, and so of every tile.
+pub const CHUNK_STEPS: usize = 256;
+/// A state that keeps 0.95 of itself at each step needs about 400 to lose its last bit.
+const LONGEST_LEAD_IN: usize = 512;
 
-/// The scratch with which a pass can split time, if it composes: so many values for each row and
+/// The scratch with which a pass can split time, if it can: so many values for each row and
 /// channel, in every so many steps. It writes `sums` gradients, and its widest data has these bytes.
 pub fn scratch_rate(cell: &Cell, sums: usize, data_bytes: usize) -> Option<(usize, usize)> {
     // Just under 5% of an array. Tiles of 128 steps then leave some slack for the header.
@@ -17,6 +21,10 @@ pub fn scratch_rate(cell: &Cell, sums: usize, data_bytes: usize) -> Option<(usiz
     // A matrix takes more, or its tiles would be too long for a block.
     const LONGEST_TILE: usize = 256;
     let carried = cell.carried().len();
+    if cell.composition.is_err() && cell.variation.direction == Direction::Forward {
+        // With some slack for the last chunk, which may be short.
+        return Some((2 * carried, CHUNK_STEPS / 8 * 7));
+    }
     let (needed, usual) =
         (cell.map_size()? + carried + sums, USUAL.0 * data_bytes / cell.real().bytes());
     let needs_more = carried > 1 && needed * USUAL.1 > usual * LONGEST_TILE;
@@ -34,13 +42,30 @@ pub enum Engine {
     Parallel,
     /// Likewise, but every tile has a block of its own.
     Split,
+    /// As the serial one, but a block takes a chunk of so many steps, and a second launch repairs.
+    Overlapped(usize),
 }
 
 impl Engine {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Solo => "Solo",
+            Self::Serial => "Serial",
+            Self::Parallel => "Parallel",
+            Self::Split => "Split",
+            Self::Overlapped(_) => "Overlapped",
+        }
+    }
+
     /// Whether it composes steps into maps.
     pub fn composes(self) -> bool {
         matches!(self, Self::Parallel | Self::Split)
     }
+}
+
+/// The steps that a chunk of the overlapped engine walks before its own.
+pub fn lead_in(chunk_steps: usize) -> usize {
+    chunk_steps.min(LONGEST_LEAD_IN)
 }
 
 /// The compile-time shape of a block's work. See `kernels/scan/tiling.cuh`.
@@ -61,7 +86,7 @@ impl Tiling {
     pub fn defines(&self, work: &Workload) -> [(&'static str, String); 11] {
         let spreads_bytes = work.shares_bytes(self.width) && self.steps * self.folds <= WARP_SIZE;
         [
-            ("ENGINE", format!("{:?}", self.engine)),
+            ("ENGINE", self.engine.name().into()),
             ("COMPOSES", bit(self.engine.composes())),
             ("WIDTH", self.width.to_string()),
             ("STEPS", self.steps.to_string()),
@@ -122,6 +147,7 @@ impl Tiling {
     pub fn split_tiles(&self, work: &Workload) -> usize {
         match self.engine {
             Engine::Split => work.steps.div_ceil(self.tile_steps(work)).max(1),
+            Engine::Overlapped(chunk_steps) => work.steps.div_ceil(chunk_steps).max(1),
             _ => 1,
         }
     }
@@ -134,12 +160,16 @@ impl Tiling {
         tiles * self.tile_steps(work)
     }
 
-    /// The size of the board, in states. Every tile but the last posts a map and a state.
+    /// The size of the board, in states. Every tile but the last posts a map and a state. A chunk
+    /// leaves its first and last states.
     pub fn board_values(&self, work: &Workload) -> usize {
         match (self.engine, work.map_size) {
             (Engine::Split, Some(map_size)) => {
                 BOARD_HEADER
                     + (self.split_tiles(work) - 1) * (map_size + work.carry_size) * work.sequences
+            }
+            (Engine::Overlapped(_), _) => {
+                2 * self.split_tiles(work) * work.carry_size * work.sequences
             }
             _ => 0,
         }

@@ -39,10 +39,18 @@ impl Variant<'_> {
 
     /// Whether a forward pass that must walk spends much of each step on its outputs alone.
     fn looks_ahead(&self) -> bool {
-        let for_outputs = self.cell.cost() - self.cell.cost_of(&self.cell.program.next);
+        let program = &self.cell.program;
+        let for_outputs =
+            program.graph.cost_of(&program.roots()) - program.graph.cost_of(&program.next);
         self.pass() == Pass::Forward
             && self.cell.composition.is_err()
             && for_outputs >= CHEAP_COST / 2
+    }
+
+    /// Beside special functions, checks cost little and a second path is slow to compile. But those
+    /// for tables are branches, which keep a slice's steps from overlapping.
+    fn has_plain_path(&self) -> bool {
+        self.cell.variation.has_tables || self.cell.cost() <= CHEAP_COST && !self.looks_ahead()
     }
 
     pub fn workload(
@@ -99,7 +107,9 @@ impl Variant<'_> {
         let (Cell { program, kept, .. }, graph) = (self.cell, &self.cell.program.graph);
         let slots: Vec<_> = self.streams.inputs.slots().flat_map(Slot::parts).collect();
         let bytes = |&value: &Value| match *graph.node(value) {
-            Node::Leaf(Leaf::Input, at) => (slots[at].pitch != 0).then(|| slots[at].dtype.size()),
+            Node::Leaf(Leaf::Input, at) => {
+                slots.get(at).filter(|slot| slot.pitch != 0).map(|slot| slot.dtype.size())
+            }
             // The next step's state is the same register.
             _ if self.pass() == Pass::Backward && program.next.contains(&value) => None,
             _ => Some(graph.ty(value).bytes()),
@@ -115,10 +125,11 @@ impl Variant<'_> {
             ("BACKWARD", bit(backward)),
             ("LOOKS_AHEAD", bit(self.looks_ahead())),
             ("HAS_FLAGS", bit(self.cell.variation.has_flags)),
-            // Beside special functions, checks cost little and a second path is slow to compile.
-            ("HAS_PLAIN_PATH", bit(self.cell.cost() <= CHEAP_COST && !self.looks_ahead())),
+            ("HAS_TABLES", bit(self.cell.variation.has_tables)),
+            ("HAS_PLAIN_PATH", bit(self.has_plain_path())),
             ("INTERVAL", self.interval.unwrap_or(0).to_string()),
             ("MAP_SIZE", self.cell.map_size().unwrap_or(0).to_string()),
+            ("CARRY_SIZE", work.carry_size.to_string()),
             ("SHARE_PITCH", self.share_pitch.to_string()),
         ];
         defines.extend(tiling.defines(work));

@@ -83,6 +83,11 @@ impl Workload {
             <= registers
     }
 
+    /// Whether it is a forward pass that reads float32 data and a bool for each element.
+    pub fn is_masked_forward(&self) -> bool {
+        self.pass == Pass::Forward && self.data_bytes == 4 && self.channel_loads.contains(&1)
+    }
+
     /// What a slice holds for each step and channel.
     pub fn channel_bytes(&self) -> usize {
         self.channel_loads.iter().sum()

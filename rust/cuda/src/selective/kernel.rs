@@ -1,7 +1,7 @@
 //! What the kernels of a pass are compiled for, and the arguments that they all take.
 
-use jax_ext_core::Array;
 use jax_ext_core::selective::Selective;
+use jax_ext_core::{Array, Tables};
 
 use super::chunks::{Chunks, resident_blocks};
 use crate::arguments::Record;
@@ -11,8 +11,9 @@ use crate::{Address, Error, Launch, Pass, Program, WARP_SIZE};
 
 const WARPS: usize = 4;
 /// The arrays whose time axis holds steps. The others hold states there, in a fixed order.
-const STEPPED: [&str; 11] =
-    ["x", "delta", "z", "b", "c", "flags", "output", "d_output", "d_x", "d_delta", "d_z"];
+const STEPPED: [&str; 12] = [
+    "x", "delta", "z", "b", "c", "flags", "entries", "output", "d_output", "d_x", "d_delta", "d_z",
+];
 
 type Entry<'a> = (&'static str, Option<&'a Array<Address>>);
 
@@ -22,10 +23,15 @@ pub struct Arrays<'a> {
     direct: Vec<Entry<'a>>,
     /// Gradients of which blocks write shares.
     pub summed: Vec<&'a Array<Address>>,
+    entry_count: Option<usize>,
 }
 
 impl<'a> Arrays<'a> {
-    pub fn of(scan: &'a Selective<Address>, own: &[Entry<'a>]) -> Self {
+    pub fn of(
+        scan: &'a Selective<Address>,
+        tables: Option<&'a Tables<Address, Address>>,
+        own: &[Entry<'a>],
+    ) -> Self {
         let mut direct = vec![
             ("x", Some(&scan.x)),
             ("delta", Some(&scan.delta)),
@@ -37,9 +43,13 @@ impl<'a> Arrays<'a> {
             ("delta_bias", scan.delta_bias.as_ref()),
             ("flags", scan.flags.as_ref()),
             ("initial_carry", scan.initial_carry.as_ref()),
+            ("entries", tables.map(|tables| &tables.entries)),
+            ("starts", tables.and_then(|tables| tables.starts[0].as_ref())),
+            ("d_ends", tables.and_then(|tables| tables.d_ends.first()?.as_ref())),
+            ("written", tables.and_then(|tables| tables.written[0].as_ref())),
         ];
         direct.extend(own);
-        Self { direct, summed: Vec::new() }
+        Self { direct, summed: Vec::new(), entry_count: tables.map(|tables| tables.count) }
     }
 }
 
@@ -47,6 +57,7 @@ pub struct Kernels<'a> {
     scan: &'a Selective<Address>,
     pass: Pass,
     chunks: Chunks,
+    has_tables: bool,
     pub layout: Layout<'a>,
 }
 
@@ -59,7 +70,13 @@ impl<'a> Kernels<'a> {
         d_param: Option<&Array<Address>>,
     ) -> Self {
         let all = arrays.direct.iter().filter_map(|entry| entry.1).chain(arrays.summed.clone());
-        Self { scan, pass, chunks, layout: Layout::new(&scan.frame, all, d_param) }
+        Self {
+            scan,
+            pass,
+            chunks,
+            has_tables: arrays.entry_count.is_some(),
+            layout: Layout::new(&scan.frame, all, d_param),
+        }
     }
 
     pub fn arguments(&self, arrays: &Arrays<'_>, maps: Address) -> Record {
@@ -70,6 +87,7 @@ impl<'a> Kernels<'a> {
             .number("channel_blocks", self.scan.channel_blocks())
             .number("chunks", self.chunks.count)
             .number("chunk_slices", self.chunks.slices)
+            .number("entry_count", arrays.entry_count.unwrap_or(0))
             .pointer("void", "maps", maps)
             .numbers("batch", self.layout.batch());
         arrays.direct.iter().fold(extents, |arguments, &(name, array)| {
@@ -109,6 +127,7 @@ impl<'a> Kernels<'a> {
                 ("WARPS", WARPS.to_string()),
                 ("MIN_BLOCKS", resident_blocks(self.pass).to_string()),
                 ("BACKWARD", bit(self.pass == Pass::Backward)),
+                ("HAS_TABLES", bit(self.has_tables)),
                 ("GATED", bit(scan.z.is_some())),
                 ("SOFTPLUS", bit(scan.softplus)),
             ],

@@ -7,6 +7,7 @@ use jax_ext_core::Array;
 use jax_ext_core::selective::{Backward, Forward};
 
 use crate::arguments::Record;
+use crate::fill::after_clearing;
 use crate::sum_rows::{Sum, sum_rows};
 use crate::{Address, Device, Error, Launch, Pass};
 use chunks::Chunks;
@@ -17,12 +18,13 @@ pub fn plan_selective_forward(
     call: &Forward<Address, Address>,
     device: Device,
 ) -> Result<Vec<Launch>, Error> {
-    let Forward { scan, output, final_carry, saved, scratch, .. } = call;
+    let Forward { scan, output, final_carry, saved, tables, scratch, .. } = call;
     let own = [("output", output), ("final_carry", final_carry), ("saved", saved)];
-    let arrays = Arrays::of(scan, &own.map(|(name, array)| (name, array.as_ref())));
+    let arrays =
+        Arrays::of(scan, tables.as_ref(), &own.map(|(name, array)| (name, array.as_ref())));
     let chunks = Chunks::of(scan, Pass::Forward, scratch.size(), device);
     let kernels = Kernels::new(scan, Pass::Forward, chunks, &arrays, None);
-    kernels.launches(kernels.arguments(&arrays, scratch.memory))
+    after_clearing(tables.as_ref(), kernels.launches(kernels.arguments(&arrays, scratch.memory))?)
 }
 
 /// The launches of a backward pass, in order.
@@ -35,6 +37,7 @@ pub fn plan_selective_backward(
     let of_steps = [("d_b", &call.d_b), ("d_c", &call.d_c)];
     let mut arrays = Arrays::of(
         scan,
+        call.tables.as_ref(),
         &[
             ("saved", Some(&call.saved)),
             ("d_output", call.d_output.as_ref()),
@@ -79,5 +82,6 @@ pub fn plan_selective_backward(
         }
         sums.extend(sum_rows(frame.state_dtype, 1, count, &own_sums));
     }
-    kernels.launches(arguments)?.into_iter().map(Ok).chain(sums).collect()
+    let launches = kernels.launches(arguments)?.into_iter().map(Ok).chain(sums);
+    after_clearing(call.tables.as_ref(), launches.collect::<Result<_, _>>()?)
 }

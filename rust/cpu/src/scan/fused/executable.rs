@@ -1,4 +1,4 @@
-//! Runs machine code. This is the crate's only `unsafe`.
+//! Runs machine code.
 
 #![allow(unsafe_code)]
 
