@@ -8,13 +8,16 @@ MAX_RECOMPUTED_TAPS: int
 CONV_SCRATCH_STEPS: int
 
 class PotentialRoom:
-    def __init__(self, components: int) -> None: ...
-    table: int
+    def __init__(self, components: int, has_shares: bool) -> None: ...
+    prepared: int
     bins: int
     elements_per_bin_value: int
     share: int
     elements_per_share: int
     most_shares: int
+    table: int
+    positions_per_table_value: int
+    least_table_positions: int
 
 class SelectiveCuts:
     def __init__(self, state_bytes: int) -> None: ...

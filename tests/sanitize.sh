@@ -15,7 +15,7 @@ mapfile -t files < <(grep -lF mark.sanitize tests/*/test_*.py)
 (($#)) || set -- memcheck racecheck synccheck initcheck
 for tool in "$@"; do
   # initcheck has to see XLA's kernels too, to know what was written.
-  only_ours=(--kernel-name regex='_forward$|_backward$|_summarise$|^sum_rows$|^fill$|^measure_reach$|^tabulate$|^finish_gradients$')
+  only_ours=(--kernel-name regex='_forward$|_backward$|_summarise$|^sum_rows$|^fill$|^measure_reach$|^prepare_mixtures$|^fit_tables$|^sum_powers$|^finish_gradients$')
   [[ $tool != initcheck ]] || only_ours=()
   # XLA probes for features by making calls that fail, so API errors are left out. The sanitizer
   # itself crashes now and then if it follows child processes. synccheck's own count of our

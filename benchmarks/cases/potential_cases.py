@@ -12,15 +12,16 @@ import jax_ext
 from harness.case import Case, Inputs, Keys, Row, ahead_of_plain_jax, near_baseline, normal
 
 COMPONENTS = 125
-SIGMAS = {"potential_broad": 0.3, "potential_narrow": 2 / 124}
-# Forward, and forward plus backward, in µs.
-TARGETS = {"potential_broad": (400, 1400), "potential_narrow": (150, 700)}
+OTHER_COMPONENTS = {"few_components": 16, "many_components": 1000}
+OPS = ("potential_broad", "potential_narrow")
+BROAD_SIGMA = 0.3
+TARGET_US = 500
 CHANNELS_LAST_ALLOWANCE = 1.2
 SCORE_ALLOWANCE = 1.5
 
 
 class PotentialCase(Case):
-    """The options are `channels_last`, `each_sigma`, `unsorted`, and two of score matching.
+    """The options are `channels_last`, `each_sigma`, `unsorted`, `OTHER_COMPONENTS`, and these:
 
     With `f_prime` only that result is used, and with `score` it comes from `jax.grad` of f.
     """
@@ -28,6 +29,10 @@ class PotentialCase(Case):
     @property
     def channel_axis(self) -> int:
         return -1 if self.option == "channels_last" else 1
+
+    @property
+    def components(self) -> int:
+        return OTHER_COMPONENTS.get(self.option, COMPONENTS)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,11 +57,12 @@ class PotentialCase(Case):
 
     def draw(self, keys: Keys) -> Inputs:
         x, d_f, d_f_prime = (normal(next(keys), self.shape, self.dtype) for _ in range(3))
-        size = (self.shape[self.channel_axis], COMPONENTS)
-        weight, mu = jax.random.uniform(next(keys), size), jnp.linspace(-1, 1, COMPONENTS)
+        size = (self.shape[self.channel_axis], self.components)
+        weight, mu = jax.random.uniform(next(keys), size), jnp.linspace(-1, 1, self.components)
         if self.option == "unsorted":
             mu = jax.random.permutation(next(keys), mu)
-        sigma = jnp.full(size if self.option == "each_sigma" else size[0], SIGMAS[self.op])
+        width = BROAD_SIGMA if self.op == "potential_broad" else 2 / (self.components - 1)
+        sigma = jnp.full(size if self.option == "each_sigma" else size[0], width)
         operands = 0.3 * x, weight / weight.sum(1, keepdims=True), mu, sigma
         return Inputs(
             operands, d_f if self.option in ("score", "f_prime") else (d_f, d_f_prime), {}
@@ -69,18 +75,16 @@ class PotentialCase(Case):
             return near_baseline(SCORE_ALLOWANCE, "f_prime", row)
         if self.shape_name != "images" or self.option not in ("", "channels_last"):
             return {}
-        allowance = CHANNELS_LAST_ALLOWANCE if self.option else 1
-        forward, both = (allowance * target for target in TARGETS[self.op])
-        met = row["forward_us"] <= forward and row["both_us"] <= both
-        return {"target": f"{forward:.0f} and {both:.0f} µs", "met": met}
+        limit = TARGET_US * (CHANNELS_LAST_ALLOWANCE if self.option else 1)
+        return {"target": f"{limit:.0f} µs", "met": row["both_us"] <= limit}
 
 
 def all_cases(platform: str) -> list[Case]:
     if platform == "cpu":
-        return [PotentialCase(op, shape) for shape in ("patches", "images") for op in SIGMAS]
-    options = ("", "channels_last", "score", "each_sigma")
+        return [PotentialCase(op, shape) for shape in ("patches", "images") for op in OPS]
+    options = ("", "channels_last", "score", "each_sigma", *OTHER_COMPONENTS)
     return [
-        *(PotentialCase(op, "images", option=option) for option in options for op in SIGMAS),
+        *(PotentialCase(op, "images", option=option) for option in options for op in OPS),
         PotentialCase("potential_narrow", "images", option="unsorted"),
-        *(PotentialCase(op, "patches") for op in SIGMAS),
+        *(PotentialCase(op, "patches") for op in OPS),
     ]

@@ -43,17 +43,21 @@ class PotentialSpec(Pass):
         }
 
     def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
-        """Room for a GPU's tables, and for its warps' shares of the parameter gradients."""
-        size, mixtures = math.prod(output_shape), math.prod(operands["weight"].shape[:-1])
-        room = _native.PotentialRoom(self.components)
-        tables = mixtures * room.table + min_dim(
-            mixtures * room.bins, size // room.elements_per_bin_value
-        )
+        """Room for a GPU's bins and tables, and its warps' shares of the parameter gradients."""
+        lead = operands["weight"].shape[:-1]
+        size, mixtures = math.prod(output_shape), math.prod(lead)
+        positions = math.prod(n for n, own in zip(output_shape, lead, strict=False) if own == 1)
+        room = _native.PotentialRoom(self.components, self._has_param_gradients)
+        has_table = min_dim(positions // room.least_table_positions, 1)
+        table = min_dim(positions // room.positions_per_table_value, has_table * room.table)
+        bins = min_dim(mixtures * room.bins, size // room.elements_per_bin_value)
+        prepared = mixtures * (room.prepared + table) + bins
         if not self._has_param_gradients:
-            return tables
+            return prepared
         # As many shares as can have work, up to x's size or 8 MB.
         shares = min_dim(size // room.elements_per_share, room.most_shares)
-        return tables + mixtures * room.share + min_dim(shares * room.share, max_dim(size, 2**21))
+        further_shares = min_dim(shares * room.share, max_dim(size, 2**21))
+        return prepared + mixtures * room.share + further_shares
 
     def saving(self, operands: Names) -> tuple[Self, Names]:
         return self, (*operands, "f_prime")

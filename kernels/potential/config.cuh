@@ -18,18 +18,31 @@ constexpr int kAcross = ACROSS;
 constexpr int kItems = ITEMS;
 constexpr bool kStagesComponents = STAGES_COMPONENTS;  // in shared memory
 constexpr int kMinBlocks = MIN_BLOCKS;
+constexpr bool kHasTables = HAS_TABLES;
+constexpr bool kIsBackward = IS_BACKWARD;
 
 __device__ inline int warp() { return threadIdx.x / kWarpSize; }
+__device__ inline unsigned lanes_before() { return (1u << lane()) - 1; }
 
-template <class T, class Combine> __device__ T over_lanes(T value, Combine combine) {
-  each<5>([&](int bit) { value = combine(value, __shfl_xor_sync(kAllLanes, value, 1 << bit)); });
+// These combine the values of each `kLanes` neighbours. The whole warp must call them.
+template <int kLanes, class T, class Combine> __device__ T over_lanes(T value, Combine combine) {
+#pragma unroll
+  for (int apart = 1; apart < kLanes; apart *= 2) value = combine(value, __shfl_xor_sync(kAllLanes, value, apart));
   return value;
 }
-template <class T> __device__ T least_of_lanes(T value) { return over_lanes(value, [](T a, T b) { return min(a, b); }); }
-template <class T> __device__ T most_of_lanes(T value) { return over_lanes(value, [](T a, T b) { return max(a, b); }); }
+template <int kLanes = kWarpSize, class T> __device__ T least_of_lanes(T value) {
+  return over_lanes<kLanes>(value, [](T a, T b) { return min(a, b); });
+}
+template <int kLanes = kWarpSize, class T> __device__ T most_of_lanes(T value) {
+  return over_lanes<kLanes>(value, [](T a, T b) { return max(a, b); });
+}
+template <int kLanes = kWarpSize, class T> __device__ T sum_of_lanes(T value) {
+  return over_lanes<kLanes>(value, [](T a, T b) { return a + b; });
+}
 
 struct Bin;
 struct ComponentPair;
+struct Polynomials;
 struct Summary;
 
 #include "generated/arguments.cuh"

@@ -1,7 +1,7 @@
 // A warp's mixture, and its sums at one x.
 #pragma once
 
-#include "potential/table.cuh"
+#include "potential/bins.cuh"
 
 // Sums over the components, relative to the pivot. Lengths are scaled.
 struct Moments {
@@ -13,11 +13,16 @@ struct Moments {
   State f_double_prime;
 };
 
+struct Range {
+  int begin, end;
+};
+
 struct Mixture {
   bool exists;  // spare warps only move data
   i64 index;
   Summary summary;
   const ComponentPair* pairs;
+  const State* means;  // not scaled
   const Bin* bins;
   int bin_count;
 
@@ -27,6 +32,7 @@ struct Mixture {
     exists = first_of_block + slot < call.mixtures;
     index = exists ? first_of_block + slot : 0;
     summary = call.summaries[index];
+    means = call.mu + index * kComponents;
     bin_count = call.bins_per_mixture;
     bins = call.bins + index * bin_count;
     pairs = call.components + index * kPairs;
@@ -39,6 +45,23 @@ struct Mixture {
   }
 
   __device__ const Component& component(int k) const { return pairs[k / 2].at[k % 2]; }
+
+  // What the component would be with this weight over the largest. It has its own mean even if it is weightless.
+  __device__ Component reweighted(int k, State log_weight) const {
+    Component changed = component(k);
+    changed.mean = means[k] * summary.scale;
+    changed.log_height = log_weight + summary.shape.log_unit_height(changed);
+    return changed;
+  }
+
+  // The components that matter anywhere from `low` to `high`.
+  __device__ Range range_over(State low, State high) const {
+    const State first = place_of(low), last = place_of(high);
+    if (!(first >= 0 && last < bin_count)) return {0, kComponents};
+    int begin = kPairs, end = 0;
+    for (int bin = int(first); bin <= int(last); ++bin) begin = min(begin, int(bins[bin].begin)), end = max(end, int(bins[bin].end));
+    return {2 * begin, min(2 * end, kComponents)};
+  }
 
   // The compiler drops the sums that a caller leaves unused.
   __device__ Moments moments(State scaled_x) const {
@@ -68,8 +91,10 @@ struct Mixture {
     State total, first, second, precision;
   };
 
+  __device__ State place_of(State x) const { return (x - summary.origin) * summary.bins_per_unit; }
+
   __device__ Bin bin_of(State x) const {
-    const State place = (x - summary.origin) * summary.bins_per_unit;
+    const State place = place_of(x);
     if (place >= 0 && place < bin_count) return bins[int(place)];
     return {0, kPairs, static_cast<unsigned short>(summary.heaviest), false};
   }

@@ -21,7 +21,19 @@ struct Element {
 // What a lane has of one tile.
 struct Items {
   Element elements[kItems];
-  Bin bins[kItems];  // empty for an item that does not exist
+  Bin bins[kItems];  // empty for an item that was not put
+
+  __device__ void put(int item, const Shape& shape, const Moments& moments, State a, State b) {
+    const State unit = 1 / moments.total, gain = b * shape.excess_unit() * unit;
+    elements[item] = {moments.pivot, -fma(gain, moments.mean_excess, a * unit), gain};
+    bins[item] = moments.bin;
+  }
+
+  __device__ bool is_empty() const {
+    bool is_empty = true;
+    each<kItems>([&](int item) { is_empty &= bins[item].end == 0; });
+    return is_empty;
+  }
 };
 
 // Sums take a component with this weight over the largest, and `finish_gradients` makes up the
@@ -53,16 +65,18 @@ struct ElementList {
 
 // One warp's share, in an array of `[3, mixtures, shares of a mixture, K]`.
 class Share {
+  static constexpr int kWarpsPerMixture = kWarps / kAcross;
   const Mixture& mixture_;
-  const State* means_;
   State* sums_;
   i64 gradient_stride_;
 
  public:
+  const int index, count;  // among its mixture's
+
   __device__ Share(const Call& call, State* shares, const Assignment& assignment, const Mixture& mixture)
-      : mixture_(mixture), means_(call.mu + mixture.index * kComponents) {
-    constexpr int kWarpsPerMixture = kWarps / kAcross;
-    const i64 count = call.splits * kWarpsPerMixture, index = i64(assignment.split) * kWarpsPerMixture + warp() / kAcross;
+      : mixture_(mixture),
+        index(assignment.split * kWarpsPerMixture + warp() / kAcross),
+        count(assignment.splits * kWarpsPerMixture) {
     sums_ = shares + (mixture.index * count + index) * kComponents;
     gradient_stride_ = call.mixtures * count * kComponents;
   }
@@ -72,45 +86,42 @@ class Share {
   }
 
   __device__ void add(const Items& items) const {
+    if (kHasTables && __all_sync(kAllLanes, items.is_empty())) return;
     __shared__ ElementList lists[kWarps];
     ElementList& list = lists[warp()];
     constexpr int kPairsAtOnce = kWarpSize / 2;
 #pragma unroll 1
     for (int pair = 0; pair < kPairs; pair += kPairsAtOnce) {
-      int count = 0;
+      int listed = 0;
       bool is_tame = true;
       __syncwarp();
       each<kItems>([&](int item) {
         const Bin& bin = items.bins[item];
         const bool matters = bin.begin < pair + kPairsAtOnce && bin.end > pair;
         const unsigned lanes = __ballot_sync(kAllLanes, matters);
-        if (matters) list.put(count + __popc(lanes & ((1u << lane()) - 1)), items.elements[item]);
-        count += __popc(lanes);
+        if (matters) list.put(listed + __popc(lanes & lanes_before()), items.elements[item]);
+        listed += __popc(lanes);
         is_tame &= !matters || bin.is_tame;
       });
-      if (count == 0) continue;
+      if (listed == 0) continue;
       __syncwarp();
 
       const int k = min(2 * pair + lane(), kComponents - 1);
-      const Shape& shape = mixture_.summary.shape;
-      Component component = mixture_.component(k);
-      const StandIn stand_in(component, shape);
-      component.mean = means_[k] * mixture_.summary.scale;
-      component.log_height = stand_in.log_taken + shape.log_unit_height(component);
+      const Component component = mixture_.reweighted(k, StandIn(mixture_.component(k), mixture_.summary.shape).log_taken);
       is_tame = __all_sync(kAllLanes, is_tame);
       if (k != 2 * pair + lane()) continue;
-      is_tame ? add_to<true>(k, component, list, count) : add_to<false>(k, component, list, count);
+      is_tame ? add_to<true>(k, component, list, listed) : add_to<false>(k, component, list, listed);
     }
   }
 
  private:
-  template <bool kIsTame> __device__ void add_to(int k, const Component& component, const ElementList& list, int count) const {
+  template <bool kIsTame> __device__ void add_to(int k, const Component& component, const ElementList& list, int listed) const {
     const Shape& shape = mixture_.summary.shape;
     const State precision = shape.precision(component), gain_to_b = kSharedSigma ? 1 : precision;
     State before[3], of_height = 0, of_mean = 0, of_sigma = 0;
     each<3>([&](int g) { before[g] = sums_[g * gradient_stride_ + k]; });
 #pragma unroll(kIsTame ? 8 : 1)
-    for (int slot = 0; slot < count; ++slot) {
+    for (int slot = 0; slot < listed; ++slot) {
       const Element element = list[slot];
       const Term term = shape.term(component, element.pivot);
       const State value = value_of<kIsTame>(term, element.pivot), through_slope = value * element.gain;

@@ -1,140 +1,74 @@
-// Prepares each mixture: its components in logarithms, and a table of which ones matter where.
+// Spares a large call most of its sums over the components.
 //
-// The table cuts the x axis into bins. A bin leaves a component out only if its term is below rounding
-// all over the bin, and would be so with the largest weight, which makes that hold for its weight's
-// gradient too. The bin keeps one range of indices, so means in no order simply get wide ranges.
+// Within a short *piece* of the x axis, the potential and all its derivatives are nearly polynomials. So
+// the mixture is summed at a few *nodes* of each piece, and elements interpolate. The parameters'
+// gradients are the transpose: elements hand their cotangents to the nodes. A piece where this would not
+// be accurate is *rough*, and its elements are summed directly.
 #pragma once
 
-#include "potential/term.cuh"
+#include "potential/grid.cuh"
+#include "potential/mixture.cuh"
 
-struct alignas(8) Bin {
-  unsigned short begin;  // a range of pairs
-  unsigned short end;
-  unsigned short pivot;
-  // Whether `pivot` is of moderate height and serves every x in the bin. If not, it is a place to start.
-  unsigned short is_tame;
+// A function and its derivative, or their cotangents.
+struct Both {
+  State value;
+  State slope;
+
+  __device__ bool is_missing() const { return !kHasTables || isnan(value); }
 };
 
-// Eight values of `State`, as rust/cuda/src/potential/mod.rs allows.
-struct alignas(8 * sizeof(State)) Summary {
-  Shape shape;
-  State scale;   // of all lengths
-  State origin;  // of the bins
-  State bins_per_unit;
-  State constant;  // of f
-  State largest_weight;
-  int heaviest;
+// What a pass needs of each element: f and f', or in a backward pass f' and f''.
+__device__ inline Both functions_at(const Mixture& mixture, const Moments& moments, State x) {
+  return kIsBackward ? Both{moments.f_prime, moments.f_double_prime} : Both{mixture.f(moments, x), moments.f_prime};
+}
 
-  __device__ bool is_empty() const { return largest_weight == 0; }
+// For one piece, a number for each power of t.
+struct alignas(16) Polynomials {
+  State value[kNodes];
+  State slope[kNodes];
 };
 
-struct Parameters {
-  const State* weight;
-  const State* mu;
-  const State* sigmas;
+// A mixture's room holds its grid, and then *sheets* of `Polynomials` for each piece. The first has the
+// coefficients, which are NaN in a rough piece. In each of the others, a block of `sum_powers` sums the
+// cotangents times the powers of t. So a coarse grid leaves room for more such blocks.
+class Table {
+  const Call& call_;
+  Polynomials* room_;
 
-  __device__ Parameters(const Call& call, i64 mixture)
-      : weight(call.weight + mixture * kComponents),
-        mu(call.mu + mixture * kComponents),
-        sigmas(call.sigma + mixture * (kSharedSigma ? 1 : kComponents)) {}
+ public:
+  Grid grid{};
 
-  __device__ State sigma(int k) const { return sigmas[kSharedSigma ? 0 : k]; }
+  __device__ static Grid& stored_grid(const Call& call, i64 mixture) {
+    return *reinterpret_cast<Grid*>(call.tables + mixture * call.table_room);
+  }
+
+  __device__ Table(const Call& call, i64 mixture) : Table(call, mixture, kHasTables ? stored_grid(call, mixture) : Grid{}) {}
+  __device__ Table(const Call& call, i64 mixture, const Grid& grid)
+      : call_(call), room_(call.tables + mixture * call.table_room + 1), grid(grid) {}
+
+  __device__ Polynomials* coefficients() const { return room_; }
+  __device__ Polynomials* power_sums(int sheet) const { return room_ + (1 + sheet) * grid.pieces(); }
+  __device__ int sheets_of_sums() const {
+    return grid.pieces() == 0 ? 0 : min(int(call_.table_splits), int(call_.table_room - 1) / grid.pieces() - 1);
+  }
+
+  __device__ Both at(State x) const {
+    const int piece = grid.piece_of(x);
+    if (!kHasTables || piece >= grid.pieces()) return {State(nan("")), 0};
+    const Polynomials polynomials = coefficients()[piece];
+    const State t = grid.span(piece).place_of(x);
+    return {evaluate(polynomials.value, t), evaluate(polynomials.slope, t)};
+  }
+
+  // Those of the lane's node, with which it stands for the piece's elements. The whole warp must call it.
+  __device__ Both cotangents_at_node(int piece) const {
+    double of_value = 0, of_slope = 0;
+    const int sheets = isnan(coefficients()[piece].value[0]) ? 0 : sheets_of_sums();
+#pragma unroll 4
+    for (int sheet = 0; sheet < sheets; ++sheet) {
+      const Polynomials& sums = power_sums(sheet)[piece];
+      of_value += sums.value[own_power()], of_slope += sums.slope[own_power()];
+    }
+    return {weight_of_node(of_value), weight_of_node(of_slope)};
+  }
 };
-
-// Each warp works this out for itself. An invalid parameter makes `origin` NaN.
-__device__ inline Summary summarise(const Parameters& given, int bins) {
-  State largest = 0, lowest = given.mu[0], highest = lowest, widest = 0;
-  bool is_valid = true;
-  for (int k = lane(); k < kComponents; k += kWarpSize) {
-    const State weight = given.weight[k], mean = given.mu[k], sigma = given.sigma(k);
-    is_valid &= weight >= 0 && sigma > 0 && isfinite(weight) && isfinite(mean) && isfinite(sigma);
-    largest = max(largest, weight), widest = max(widest, sigma);
-    lowest = min(lowest, mean), highest = max(highest, mean);
-  }
-  largest = most_of_lanes(largest), widest = most_of_lanes(widest);
-  lowest = least_of_lanes(lowest), highest = most_of_lanes(highest);
-  int heaviest = 0;
-  for (int k = lane(); k < kComponents; k += kWarpSize) heaviest = given.weight[k] == largest ? k : heaviest;
-
-  constexpr double kHalfLnTwoPi = 0.918938533204672741780;
-  const State margin = max(4 * widest, (highest - lowest) / 4);
-  constexpr int kMostShift = kMaxExponent - 2;
-  const State scale = ldexp(State(1), -min(max(ilogb(given.sigma(0)), -kMostShift), kMostShift));
-  const State first_sigma = given.sigma(0) * scale;
-  Summary summary{{first_sigma, 1 / (first_sigma * first_sigma)},
-                  scale,
-                  (lowest - margin) * scale,
-                  bins / ((highest - lowest + 2 * margin) * scale),
-                  State(kHalfLnTwoPi + log(double(given.sigma(0))) - log(double(largest))),
-                  largest,
-                  most_of_lanes(heaviest)};
-  if (!__all_sync(kAllLanes, is_valid)) summary.origin = summary.largest_weight = nan("");
-  return summary;
-}
-
-__device__ inline Bin bound(const Parameters& given, const Summary& summary, const Component* components, int index) {
-  // A little more than the bin, to cover the rounding here and in the look-up.
-  const State centre = (index + State(0.5)) / summary.bins_per_unit, radius = State(0.52) / summary.bins_per_unit;
-  const auto fall = [&](int k, State slack) {
-    const State gap = relu(fabs(given.mu[k] * summary.scale - summary.origin - centre) + slack);
-    return gap * gap * (kHalfLog2e * summary.shape.precision(components[k]));
-  };
-
-  // The largest term is at least `floor` everywhere in the bin.
-  int pivot = summary.heaviest;
-  State floor = components[pivot].log_height - fall(pivot, radius);
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
-    const State least = components[k].log_height - fall(k, radius);
-    if (least > floor) floor = least, pivot = k;
-  }
-
-  // The pivot and its like cancel in the weights' gradients of f', which leaves the runner-up.
-  State runner_up = log2(State(0));
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
-    const State apart = fabs(given.mu[k] - given.mu[pivot]) + fabs(given.sigma(k) - given.sigma(pivot));
-    if (16 * apart >= given.sigma(pivot)) runner_up = fmax(runner_up, components[k].log_height - fall(k, radius));
-  }
-
-  // All that is left out then adds up to less than half a unit in its last place.
-  const State negligible = runner_up - (sizeof(State) == 8 ? 53 : 24) - log2f(kComponents);
-  constexpr State kPivotShortfall = 4, kModerateHeight = 40;
-  constexpr State kModerateGradient = 96;  // of a weight that is tiny or 0
-  const State pivot_unit_height = summary.shape.log_unit_height(components[pivot]);
-  int begin = pivot, last = pivot;
-  bool is_tame = fabs(components[pivot].log_height) <= kModerateHeight;
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
-    const State nearest = fall(k, -radius), at_full_weight = summary.shape.log_unit_height(components[k]) - nearest;
-    // In f'', a narrower component counts for more than the pivot, by the square of their sigmas' ratio.
-    const State sharpness = 2 * relu(summary.shape.log_unit_height(components[k]) - pivot_unit_height);
-    if (!(at_full_weight + sharpness < negligible)) begin = min(begin, k), last = max(last, k);
-    is_tame &= components[k].log_height - nearest - floor <= kPivotShortfall && at_full_weight - floor <= kModerateGradient;
-  }
-  using Index = unsigned short;
-  return {Index(begin / 2), Index(last / 2 + 1), Index(pivot), is_tame};
-}
-
-// A block for each mixture, with a thread for each bin.
-extern "C" __global__ void __launch_bounds__(kThreads) tabulate(const __grid_constant__ Call call) {
-  const i64 mixture = blockIdx.x;
-  const Parameters given(call, mixture);
-  const Summary summary = summarise(given, call.bins_per_mixture);
-  if (threadIdx.x == 0) call.summaries[mixture] = summary;
-
-  Component* components = call.components[mixture * kPairs].at;
-  const double log_largest = log2(double(summary.largest_weight));
-  for (int k = threadIdx.x; k < 2 * kPairs; k += kThreads) {
-    const State weight = k < kComponents ? given.weight[k] : 0;
-    const int source = min(k, kComponents - 1);
-    // A weightless term must stay 0, even where its own mean would win it an infinite factor.
-    const State mean = isnan(summary.origin) ? summary.origin : given.mu[weight == 0 ? summary.heaviest : source];
-    const State log_weight = log2(double(weight)) - log_largest;
-    components[k] = summary.shape.component(mean * summary.scale, given.sigma(source) * summary.scale, log_weight);
-  }
-  __syncthreads();
-  for (int bin = threadIdx.x; bin < call.bins_per_mixture; bin += kThreads) {
-    call.bins[mixture * call.bins_per_mixture + bin] = bound(given, summary, components, bin);
-  }
-}

@@ -11,6 +11,7 @@
 constexpr double kLn2 = 0.693147180559945309417;
 constexpr State kHalfLog2e = 0.5 / kLn2;
 constexpr int kMaxExponent = sizeof(State) == 8 ? 1024 : 128;
+constexpr int kDigits = sizeof(State) == 8 ? 53 : 24;
 
 struct Component {
   State mean;
@@ -54,6 +55,7 @@ struct Shape {
   __device__ Component component(State mean, State, State log_weight) const { return {mean, log_weight}; }
   // What `log_height` would be with the largest weight.
   __device__ State log_unit_height(const Component&) const { return 0; }
+  __device__ State sigma(const Component&) const { return first_sigma; }
   __device__ State precision(const Component&) const { return first_precision; }
   __device__ State excess_unit() const { return first_precision; }
 
@@ -74,6 +76,7 @@ struct Shape {
     return made;
   }
   __device__ State log_unit_height(const Component& component) const { return log2(first_sigma * component.inverse_sigma); }
+  __device__ State sigma(const Component& component) const { return component.sigma; }
   __device__ State precision(const Component& component) const { return component.inverse_sigma * component.inverse_sigma; }
   __device__ State excess_unit() const { return 1; }
 
@@ -93,9 +96,23 @@ struct Shape {
     return {exponent, distance * scale, fma(farther, scale, pivot.slope * sharper)};
   }
 #endif
+
+  // How much lower a term's logarithm is at this distance from its mean.
+  __device__ State fall(const Component& component, State gap) const { return gap * gap * (kHalfLog2e * precision(component)); }
 };
 
-// Where the table has shown that terms are *tame*, they need neither a shift nor a cap. The cap leaves
+// The pivot and its like cancel in the weights' gradients of f'. So what is negligible there is judged
+// by the *runner-up*: the largest of the other terms.
+__device__ inline bool are_alike(const Shape& shape, const Component& component, const Component& pivot) {
+  return 16 * (fabs(component.mean - pivot.mean) + fabs(shape.sigma(component) - shape.sigma(pivot))) < shape.sigma(pivot);
+}
+
+// In f'', a narrower component counts for more than the pivot, by the square of their sigmas' ratio.
+__device__ inline State sharpness(const Shape& shape, const Component& component, const Component& pivot) {
+  return 2 * relu(shape.log_unit_height(component) - shape.log_unit_height(pivot));
+}
+
+// Where a bin has shown that terms are *tame*, they need neither a shift nor a cap. The cap leaves
 // room for sums. A zero weight's gradient can reach it, and so can rounding where x is halfway between
 // two very distant means.
 template <bool kIsTame> __device__ State value_of(const Term& term, const Pivot& pivot) {

@@ -10,8 +10,9 @@ constexpr int kTilePositions = kThreads * kItems / kAcross;
 struct Assignment {
   i64 first_mixture;
   unsigned split;
+  unsigned splits;
 
-  __device__ explicit Assignment(const Call& call) {
+  __device__ Assignment(const Call& call, i64 splits) : splits(splits) {
     const unsigned groups = (call.mixtures + kAcross - 1) / kAcross;
     first_mixture = i64(blockIdx.x % groups) * kAcross;
     split = blockIdx.x / groups;
@@ -27,7 +28,6 @@ class Tile {
 
   __device__ static int moved_position(int item) { return (item * kThreads + threadIdx.x) / kAcross; }
   __device__ static State& moved(Stage& stage, int item) { return stage[threadIdx.x % kAcross][moved_position(item)]; }
-  __device__ static int own_position(int item) { return (item * kWarps + warp() - warp() % kAcross) / kAcross * kWarpSize + lane(); }
 
  public:
   __device__ Tile(const Call& call, i64 first_mixture, i64 first_position) : positions_left_(call.positions - first_position) {
@@ -51,7 +51,8 @@ class Tile {
     });
   }
 
-  // These two are for the items that a thread works on, which are not those that it moves.
+  // These are for the items that a thread works on, which are not those that it moves.
+  __device__ static int own_position(int item) { return (item * kWarps + warp() - warp() % kAcross) / kAcross * kWarpSize + lane(); }
   __device__ bool has(int item) const { return own_position(item) < positions_left_; }
   __device__ static State& own(Stage& stage, int item) { return stage[warp() % kAcross][own_position(item)]; }
 };
@@ -59,7 +60,7 @@ class Tile {
 // Calls `body` with each of the block's tiles. A thread reloads only what it has stored, so `body`
 // needs no barrier at its end.
 template <class Body> __device__ void each_tile(const Call& call, const Assignment& assignment, Body body) {
-  for (i64 first = i64(assignment.split) * kTilePositions; first < call.positions; first += call.splits * kTilePositions) {
+  for (i64 first = i64(assignment.split) * kTilePositions; first < call.positions; first += i64(assignment.splits) * kTilePositions) {
     body(Tile(call, assignment.first_mixture, first));
   }
 }

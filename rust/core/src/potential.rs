@@ -10,7 +10,7 @@ use crate::{Array, DType, InvalidCall, Named, invalid};
 pub const MAX_COMPONENTS: usize = 4096;
 
 /// The scratch that every mixture needs.
-pub fn table_values(components: usize) -> usize {
+pub fn prepared_values(components: usize) -> usize {
     4 * components + 12
 }
 
@@ -101,7 +101,7 @@ pub struct Forward<R, W> {
     pub mixtures: Mixtures<R>,
     pub f: Array<W>,
     pub f_prime: Array<W>,
-    /// Working memory of [`Mixtures::table_values`] for each mixture, or more.
+    /// Working memory of [`Mixtures::prepared_values`] for each mixture, or more.
     pub scratch: Array<W>,
 }
 
@@ -132,8 +132,8 @@ impl<R> Mixtures<R> {
     }
 
     /// The scratch that a mixture needs, in values of the parameters' dtype.
-    pub fn table_values(&self) -> usize {
-        table_values(self.components())
+    pub fn prepared_values(&self) -> usize {
+        prepared_values(self.components())
     }
 
     fn new(options: Options<'_>, operands: &mut Named<'_, R>) -> Result<Self, InvalidCall> {
@@ -190,7 +190,7 @@ impl<R, W> Forward<R, W> {
         let call = Self {
             f: results.required("f", &like(&mixtures.x))?,
             f_prime: results.required("f_prime", &like(&mixtures.x))?,
-            scratch: mixtures.take_scratch(&mut results, mixtures.table_values())?,
+            scratch: mixtures.take_scratch(&mut results, mixtures.prepared_values())?,
             mixtures,
         };
         operands.finish()?;
@@ -219,7 +219,7 @@ impl<R, W> Backward<R, W> {
             d_f_prime: operands.optional("d_f_prime", &like(&mixtures.x))?,
             d_x: results.optional("d_x", &like(&mixtures.x))?,
             d_params,
-            scratch: mixtures.take_scratch(&mut results, mixtures.table_values() + sums)?,
+            scratch: mixtures.take_scratch(&mut results, mixtures.prepared_values() + sums)?,
             mixtures,
         };
         operands.finish()?;

@@ -3,7 +3,7 @@
 
 use std::num::NonZero;
 
-use jax_ext_core::potential::{share_values, table_values};
+use jax_ext_core::potential::{prepared_values, share_values};
 use jax_ext_core::{conv, potential, selective};
 use jax_ext_cuda::{potential_room as room, selective_chunks};
 use pyo3::prelude::*;
@@ -11,25 +11,32 @@ use pyo3::prelude::*;
 /// In values of the state's dtype.
 #[pyclass(frozen, get_all)]
 pub struct PotentialRoom {
-    table: usize,
+    prepared: usize,
     bins: usize,
     elements_per_bin_value: usize,
     share: usize,
     elements_per_share: usize,
     most_shares: usize,
+    table: usize,
+    positions_per_table_value: usize,
+    least_table_positions: usize,
 }
 
 #[pymethods]
 impl PotentialRoom {
     #[new]
-    fn new(components: usize) -> Self {
+    fn new(components: usize, has_shares: bool) -> Self {
+        let table = room::TableRoom::new(components, has_shares);
         Self {
-            table: table_values(components),
+            prepared: prepared_values(components),
             bins: room::BINS,
             elements_per_bin_value: room::ELEMENTS_PER_BIN_VALUE,
             share: share_values(components),
             elements_per_share: room::ELEMENTS_PER_SHARE,
             most_shares: room::MOST_SHARES,
+            table: table.most,
+            positions_per_table_value: table.positions_per_value,
+            least_table_positions: table.least_positions,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use jax_ext_core::DType;
 
+use super::tables::TAIL;
 use crate::program::{bit, cuda_type};
 use crate::{Pass, Program, WARP_SIZE};
 
@@ -16,6 +17,7 @@ pub struct Variant {
     pub state: DType,
     pub components: usize,
     pub shares_sigma: bool,
+    pub has_tables: bool,
 }
 
 /// The compile-time shape of a block's work.
@@ -68,25 +70,44 @@ impl Variant {
         }
     }
 
+    /// Of the kernels that make tables. The longer a sorted tile, the fewer sums leave the block.
+    pub fn table_tiling(&self) -> Tiling {
+        Tiling {
+            across: 1,
+            items: 32 / self.state.size(),
+            min_blocks: 4 - usize::from(self.state == DType::F64),
+        }
+    }
+
+    pub fn table_program(&self) -> Program {
+        Program::new("potential/tables.cu", self.defines(self.table_tiling()))
+    }
+
     pub fn program(&self, tiling: Tiling) -> Program {
+        let file = match self.pass {
+            Pass::Forward => "potential/forward.cu",
+            Pass::Backward => "potential/backward.cu",
+        };
+        Program::new(file, self.defines(tiling))
+    }
+
+    fn defines(&self, tiling: Tiling) -> Vec<(&'static str, String)> {
         // What tiles leave of the 48 KB that a kernel may declare.
         const STAGING_BYTES: usize = 10 << 10;
-        let table_bytes =
+        let staged_bytes =
             tiling.across * self.components.next_multiple_of(2) * self.component_bytes();
-        let defines = vec![
+        vec![
             ("DATA", cuda_type(self.data)),
             ("STATE", cuda_type(self.state)),
             ("COMPONENTS", self.components.to_string()),
             ("SHARED_SIGMA", bit(self.shares_sigma)),
             ("ACROSS", tiling.across.to_string()),
             ("ITEMS", tiling.items.to_string()),
-            ("STAGES_COMPONENTS", bit(table_bytes <= STAGING_BYTES)),
+            ("STAGES_COMPONENTS", bit(staged_bytes <= STAGING_BYTES)),
             ("MIN_BLOCKS", tiling.min_blocks.to_string()),
-        ];
-        let backward = self.pass == Pass::Backward;
-        Program::new(
-            if backward { "potential/backward.cu" } else { "potential/forward.cu" },
-            defines,
-        )
+            ("HAS_TABLES", bit(self.has_tables)),
+            ("IS_BACKWARD", bit(self.pass == Pass::Backward)),
+            ("TAIL", TAIL.to_string()),
+        ]
     }
 }

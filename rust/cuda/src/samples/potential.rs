@@ -7,7 +7,7 @@ use super::{DTYPES, cover_pairs};
 use crate::device::H100;
 use crate::{Launch, plan_potential_backward, plan_potential_forward};
 
-/// The middle one takes all the shared memory that a table may have.
+/// The middle one takes all the shared memory that components may have.
 const COMPONENTS: [usize; 3] = [1, 160, MAX_COMPONENTS];
 /// Of `x` and of its mixtures: channels first and last, both large, and a small mixed one.
 const SHAPES: [[[usize; 4]; 2]; 3] = [
