@@ -102,8 +102,11 @@ class RNN(RecurrentLayer):
     ) -> tuple[Any, Array]:
         step_shape = (*sequences.batch, *inputs.shape[len(sequences.shape) - 1 :])
         init = options["initial_carry"]
-        if init is None or not (options["segment_ids"] is None and options["reset_carry"] is None):
+        if init is None:
             init = self.initialize_carry(step_shape, noise.rngs)
+        elif options["segment_ids"] is not None or options["reset_carry"] is not None:
+            # A call with a carry leaves the streams alone, so a loop may close over the layer.
+            init = nnx.clone(self).initialize_carry(step_shape, noise.rngs)
         with nnx.split_rngs(self.cell, splits=1, only=self.broadcast_rngs, squeeze=True):
             graph, state = nnx.split(self.cell)
             state = jax.tree.map(lambda value: value, state)  # a copy, which keeps these keys

@@ -109,3 +109,17 @@ def test_a_step_with_a_time_axis_or_another_batch_says_so(name):
         with pytest.raises(ValueError, match=r"(?s)^init.* must .*no time axis") as error:
             layer.step(carry, normal(*batch, 4))
         assert str(batch) in error.value.__notes__[0]
+
+
+def test_a_flax_cell_is_reset_in_a_loop_that_closes_over_its_layer():
+    """Its `initialize_carry` draws keys, and Flax forbids changing a stream from inside a trace."""
+    layer = layers.RNN(nnx.LSTMCell(3, 4, rngs=nnx.Rngs(0)), implementation="xla")
+    xs = jnp.cos(jnp.arange(36.0)).reshape(6, 2, 3)
+    resets = (jnp.arange(6) == 4)[:, None] & jnp.array([True, False])
+
+    def step(carry, each):
+        return layer.step(carry, each[0], reset_carry=each[1])
+
+    _, ys = jax.lax.scan(step, layer.initialize_carry((2, 3)), (xs, resets))
+    assert_trees_close(ys[:, 1], layer(xs[None, :, 1])[0], 1e-5)
+    assert_trees_close(ys[4:, 0], layer(xs[None, 4:, 0])[0], 1e-5)
