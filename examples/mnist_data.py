@@ -40,7 +40,8 @@ def load(path: Path | None) -> tuple[Split, Split]:
         is_table = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
         return _from_csv(path) if is_table else _from_npz(path)
     except (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"cannot read {path}: {error}") from error
+        cause = str(error).partition("; use `usecols`")[0]  # NumPy's advice is for programmers.
+        raise DataError(f"cannot read {path}: {cause}") from error
 
 
 def _mlxtend_table() -> Path:
@@ -87,14 +88,24 @@ def _read_csv(path: Path) -> tuple[list[str], np.ndarray]:
     """The columns' names, if it has a header, and their values."""
     contents = _unzipped(path)
     text = contents.decode(json.detect_encoding(contents))  # UTF-8, -16 or -32
-    lines = [cells for line in text.splitlines() if (cells := line.rstrip(DELIMITERS))]
+    text = re.sub(r"\Asep=.", "", text)  # a hint to Excel
+    lines = [cells for line in text.splitlines() if (cells := line.lstrip(" ").rstrip(DELIMITERS))]
     if len(lines) < 2 or len(lines[0]) < PIXELS:
         raise DataError(f"{path} must have an image in each row, below one header at most")
     delimiter = csv.Sniffer().sniff(lines[0], DELIMITERS).delimiter
-    first = [cell.strip().lower() for cell in next(csv.reader(lines, delimiter=delimiter))]
-    names = first if len(set(first)) == len(first) else []  # An image repeats values.
+    top = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    first = [cell.strip().lower() for cell in top]
+    # An image repeats values. A header may repeat one, if labels and pixels are numbered apart.
+    names = first if len(set(first)) >= len(first) - 1 else []
     rows = lines[1:] if names else lines
-    table = np.loadtxt(rows, np.float32, delimiter=delimiter, quotechar='"', comments=None, ndmin=2)
+    table = np.loadtxt(
+        rows,
+        np.float32,
+        delimiter=None if delimiter == " " else delimiter,  # any run of spaces
+        quotechar='"',
+        comments=None,
+        ndmin=2,
+    )
     if names and len(names) != table.shape[1]:
         raise DataError(f"{path} has {len(names)} names in its header for {table.shape[1]} columns")
     has_row_numbers = names[:1] == [""]  # as pandas and R write by default
@@ -109,7 +120,10 @@ def _from_npz(path: Path) -> tuple[Split, Split]:
     with np.load(path) as archive:
         arrays = {name.lower(): archive[name] for name in archive.files}
     if missing := sorted({"x_train", "y_train", "x_test", "y_test"} - arrays.keys()):
-        raise DataError(f"{path} lacks the arrays {missing}. It is a zip of {sorted(arrays)}")
+        raise DataError(
+            f"{path} lacks the arrays {missing}. It is a zip of {sorted(arrays)}. "
+            "Unzip a table first, or save a spreadsheet as CSV"
+        )
     return (
         _split(f"{path}, x_train", arrays["x_train"], arrays["y_train"]),
         _split(f"{path}, x_test", arrays["x_test"], arrays["y_test"]),
@@ -164,7 +178,8 @@ def _split(source: str, images: np.ndarray, labels: np.ndarray) -> Split:
     if labels.shape not in ((len(images),), (len(images), 1)):
         raise DataError(f"{source}: expected {len(images)} labels, got shape {labels.shape}")
     if not np.isin(labels, range(CLASSES)).all():
-        raise DataError(f"{source}: expected labels from 0 to 9, got {np.unique(labels)}")
+        kind = "the strings " if labels.dtype.kind in "SU" else ""
+        raise DataError(f"{source}: expected labels from 0 to 9, got {kind}{np.unique(labels)}")
     images = images.astype(np.float32).reshape(-1, 28, 28)
     if not 0 <= images.min() <= images.max() <= 255:
         raise DataError(f"{source}: expected pixels in 0..255, got {images.min()}..{images.max()}")

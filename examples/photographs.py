@@ -9,6 +9,7 @@ from skimage import color, data, util
 # All ship inside the package. `camera` is held out.
 TRAINING = ("astronaut", "brick", "chelsea", "coffee", "coins", "grass", "gravel", "moon", "rocket")
 FORMATS = ("bmp", "gif", "jpeg", "jpeg2000", "jpegxl", "png", "pnm", "tiff", "webp")
+ADVICE = f"The formats are {', '.join(FORMATS)}. Some run-length BMPs must be saved as PNG"
 MAX_PIXELS = 250_000_000
 TIFF_MIN_IS_WHITE, TIFF_CIELAB = 0, 8
 
@@ -57,9 +58,9 @@ def _decode(path: Path) -> tuple[np.ndarray, oiio.ImageSpec]:
         raise ImageError(f"cannot read {bytes(path)!r}, whose name is not UTF-8") from error
     if file is None or file.format_name() not in FORMATS:
         cause = f"It is {file.format_name()}" if file else oiio.geterror()
-        raise ImageError(f"cannot read {path}. {cause}\nThe formats are {', '.join(FORMATS)}")
+        raise ImageError(f"cannot read {path}. {cause}\n{ADVICE}")
     spec = file.spec()
-    _check(path, spec)
+    _check(path, spec, file.format_name())
     file.geterror()  # Clears warnings about metadata. One about the pixels means damage.
     pixels = file.read_image("float")
     if pixels is None or file.has_error:
@@ -68,7 +69,7 @@ def _decode(path: Path) -> tuple[np.ndarray, oiio.ImageSpec]:
     return pixels[..., :3] if is_padded else pixels, spec
 
 
-def _check(path: Path, spec: oiio.ImageSpec) -> None:
+def _check(path: Path, spec: oiio.ImageSpec, kind: str) -> None:
     if spec.image_pixels() > MAX_PIXELS:
         raise ImageError(f"{path} has {spec.image_pixels():,} pixels. The limit is {MAX_PIXELS:,}")
     if spec.format not in ("uint8", "uint16"):
@@ -80,3 +81,8 @@ def _check(path: Path, spec: oiio.ImageSpec) -> None:
         raise ImageError(
             f"{path} has {spec.nchannels} channels ({colours}). Save it as plain grey or RGB"
         )
+    # OpenImageIO does not report what would settle these two.
+    if kind == "jpeg2000" and spec.nchannels == 4:
+        raise ImageError(f"{path} is a JPEG 2000 that may be CMYK or transparent. Save it as a PNG")
+    if spec.get("bmp:bitsperpixel") == 16 and spec.get("bmp:version", 0) > 3:
+        raise ImageError(f"{path} is a 16-bit BMP that may be transparent. Save it as a PNG")

@@ -29,7 +29,7 @@ def read(path: Path, encoding: str | None = None) -> str:
         decoder = codecs.getincrementaldecoder(codec)()
         text = decoder.decode(contents)
     except UnicodeDecodeError as error:
-        line = normalised(error.object[: error.start].decode(codec, "replace")).count("\n") + 1
+        line = _last_line(error.object[: error.start].decode(codec, "replace"))
         raise TextError(
             f"{path} is not {codec} text: line {line} has the byte {error.object[error.start]:#x}. "
             "Mend that line, or pass the file's --encoding, such as cp1252 or shift_jis. "
@@ -38,9 +38,14 @@ def read(path: Path, encoding: str | None = None) -> str:
     except (OSError, LookupError, UnicodeError) as error:
         raise TextError(f"cannot read {path}: {error}") from error
     # Text in these encodings can be valid UTF-8 too.
-    for sign, likely in (("\0", "utf-16-le"), ("\x1b$", "iso-2022-jp")):
+    for sign, likely in (("\0", "utf-16-le or utf-16-be"), ("\x1b$", "iso-2022-jp")):
         if encoding is None and sign in text:
-            raise TextError(f"{path} holds {sign!r}, as {likely} does. Pass the file's --encoding")
+            line = _last_line(text.partition(sign)[0])
+            raise TextError(
+                f"{path}: line {line} has {sign!r}, and the file has {text.count(sign):,} in all. "
+                "Remove any that are strays. If they run all through it, it may be "
+                f"{likely}: pass its --encoding"
+            )
     if decoder.getstate()[0]:
         print(f"{path} ends in the middle of a character, which is left out")
     return normalised(text.replace("\ufeff", ""))  # Joined files have a byte-order mark each.
@@ -49,3 +54,7 @@ def read(path: Path, encoding: str | None = None) -> str:
 def normalised(text: str) -> str:
     """With one form of line ending, and one of each accented letter."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _last_line(text: str) -> int:
+    return normalised(text).count("\n") + 1

@@ -26,6 +26,12 @@ def test_joined_files_lose_every_byte_order_mark(tmp_path):
     assert text_data.read(tmp_path / "text") == FRENCH * 2
 
 
+def test_a_stray_nul_is_found_by_its_line(tmp_path):
+    (tmp_path / "text").write_text(f"{FRENCH}a\0b\n{FRENCH}", "utf-8")
+    with pytest.raises(text_data.TextError, match=r"line 17 has '\\x00', and the file has 1 in"):
+        text_data.read(tmp_path / "text")
+
+
 def test_a_file_cut_within_a_character(tmp_path, capsys):
     (tmp_path / "text").write_bytes(JAPANESE.encode()[:-2])
     assert text_data.read(tmp_path / "text") == JAPANESE[:-2]
@@ -37,9 +43,10 @@ def test_other_encodings_must_be_named(tmp_path):
         (FRENCH, "cp1252", "line 1 has the byte 0xf9"),
         (FRENCH, "mac_roman", "line 1 has the byte 0x9d"),
         (RUSSIAN, "cp1251", "line 1 has the byte 0xc2"),
-        (RUSSIAN, "utf-16-le", "as utf-16-le does"),
+        (RUSSIAN, "utf-16-le", "may be utf-16-le"),
+        (RUSSIAN, "utf-16-be", "or utf-16-be"),
         (JAPANESE, "shift_jis", "line 1 has the byte 0x8c"),
-        (JAPANESE, "iso-2022-jp", "as iso-2022-jp does"),
+        (JAPANESE, "iso-2022-jp", "may be iso-2022-jp"),
     ]:
         (tmp_path / "text").write_bytes(text.encode(encoding))
         with pytest.raises(text_data.TextError, match=f"{cause}.*--encoding"):

@@ -1,6 +1,7 @@
 """The forms that an image comes in, written by other libraries than the one that reads them."""
 
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -103,6 +104,16 @@ def test_ambiguous_images(tmp_path):
     ]:
         tifffile.imwrite(tmp_path / "image.tif", stored, **options)
         assert_refuses(tmp_path / "image.tif", message)
+
+
+def test_channels_that_the_decoder_cannot_tell_apart(tmp_path):
+    Image.fromarray(RGB8).convert("CMYK").save(tmp_path / "image.jp2")
+    assert_refuses(tmp_path / "image.jp2", "may be CMYK")
+    # One clear ARGB4444 pixel, after a header of version 4.
+    info = struct.pack("<3I2H10I", 108, 1, 1, 1, 16, 3, 4, 0, 0, 0, 0, 0xF00, 0xF0, 0xF, 0xF000)
+    start = b"BM" + struct.pack("<3I", 126, 0, 122)
+    (tmp_path / "image.bmp").write_bytes(start + info.ljust(108, b"\0") + bytes(4))
+    assert_refuses(tmp_path / "image.bmp", "16-bit BMP that may be transparent")
 
 
 def test_bad_files(tmp_path):

@@ -87,6 +87,7 @@ def csv_lines(label_at=0, label="label", delimiter=","):
 def test_csv_files(tmp_path):
     plain = csv_lines()
     numbered = [f"{number},{line}" for number, line in zip(["", *range(6)], plain, strict=True)]
+    aligned = ["".join(f"{cell:>4}" for cell in line.split(",")) for line in plain[1:]]
     quoted = [f'"{line}"' for line in csv_lines(delimiter='";"')]
     for name, contents in {
         "header.csv": "\n".join(plain).encode(),
@@ -96,6 +97,9 @@ def test_csv_files(tmp_path):
         "openml.csv.gz": gzip.compress("\n".join(csv_lines(784, "class")).encode()),
         "pandas.csv": "\n".join(numbered).encode(),
         "spreadsheet.CSV": ";\r\n".join([*quoted, ";;", ""]).encode("utf-8-sig"),
+        "hint.csv": "\r\n".join(["sep=,", *plain]).encode(),
+        "concatenated.csv": "\n".join([",".join(map(str, [0, *range(784)])), *plain[1:]]).encode(),
+        "aligned.txt": "\n".join(aligned).encode(),
         "unicode.txt": "\r\n".join(csv_lines(delimiter="\t")).encode("utf-16"),
     }.items():
         (tmp_path / name).write_bytes(contents)
@@ -114,7 +118,7 @@ def test_bad_csv_files(tmp_path):
         ([line.partition(",")[2] for line in [header, *rows]], "got 6 rows of 784 values"),
         ([header, *rows[:4]], "expected 5 rows or more"),
         ([f"id,{header}", *rows], "786 names in its header for 785 columns"),
-        ([header, *rows, rows[0][:900]], "number of columns changed"),
+        ([header, *rows, rows[0][:900]], r"number of columns changed.* row \d+$"),
         ([header, *rows, "n/a" + rows[0][1:]], "'n/a'"),
         ([",".join(sorted(header.split(","))), *rows], "out of order"),
         ([row.rpartition(",")[0] + ",1" for row in rows], "2 of the first and last columns"),
