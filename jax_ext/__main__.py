@@ -27,8 +27,11 @@ def _main() -> int:
             print(f"  {name:<22}{'ok' if passed else 'FAILED':<8}{summary}", flush=True)
             failures += not passed
     verdict = f"FAILED: {failures} of the checks." if failures else "All checks passed."
-    has_gpu = any(device.platform != "cpu" for device in devices)
-    print(f"\n{verdict}{'' if has_gpu else ' No GPU was checked.'}")
+    if all(device.platform == "cpu" for device in devices):
+        verdict += " No GPU was checked."
+    if fault := installation.flax_fault():
+        verdict += f" The layers cannot be used. {fault}"
+    print(f"\n{verdict}")
     return 1 if failures else 0
 
 

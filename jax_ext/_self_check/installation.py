@@ -17,11 +17,17 @@ _PACKAGES = ("jax_ext", "jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin
 
 def versions() -> dict[str, str]:
     found = {name: each.version for name in _PACKAGES for each in metadata.distributions(name=name)}
+    if fault := flax_fault():
+        found["flax"] = fault
+    return found | {"Python": f"{platform.python_version()} on {platform.platform()}"}
+
+
+def flax_fault() -> str | None:
     try:
         require_flax()
     except ImportError as error:
-        found["flax"] = str(error)
-    return found | {"Python": f"{platform.python_version()} on {platform.platform()}"}
+        return str(error)
+    return None
 
 
 def devices_to_check() -> list[Device]:

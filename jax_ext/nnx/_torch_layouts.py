@@ -184,7 +184,10 @@ def _highway_scale_objections(stored: np.ndarray, ours: float) -> Iterator[str]:
     if math.isclose(theirs, ours, rel_tol=max(float(rounding), 1e-6)):
         return
     if theirs == 1:
-        remedy = "build it with rescale=False"
+        remedy = (
+            "a cell without has_skip_term has this same state, and cannot be loaded. "
+            "For any other, build it with rescale=False"
+        )
     elif 1 < theirs < math.inf:
         highway_bias = round(math.log((theirs * theirs - 1) / 2), 6) + 0.0  # Never -0.0.
         remedy = f"build it with rescale=True, highway_bias={highway_bias}"

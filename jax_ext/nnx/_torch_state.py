@@ -37,7 +37,8 @@ def load_torch_state(layer: Loadable, state: Mapping[str, Any], *, prefix: str =
 
     Some options leave no trace in a state dict, so nothing checks them: an `SRUCell`'s `use_tanh`,
     at some widths its `has_skip_term` and `bidirectional`, and a `Conv1d`'s padding, stride and
-    dilation.
+    dilation. FalconMamba's mixer has Mamba's keys, but normalises `b`, `c` and `delta`, as `Mamba`
+    does not.
 
     Args:
         layer: The layer to fill. Each parameter keeps its dtype and its sharding.
@@ -84,6 +85,8 @@ def load_torch_state(layer: Loadable, state: Mapping[str, Any], *, prefix: str =
     problems += layout.objections(arrays)
     if state and not keys:
         problems.append(f"no key starts with prefix {prefix!r}: the first is {next(iter(state))!r}")
+    if any(name.startswith(".") for name in keys):
+        problems.append(f"prefix needs its final dot, as in {prefix + '.'!r}")
     if problems:
         heading = f"state does not fit this {type(layer).__name__}, which loads {layout.source}:"
         raise ValueError("\n  ".join([heading, *problems]))

@@ -485,6 +485,16 @@ def test_a_prefix_that_matches_nothing_is_pointed_out():
     ]
 
 
+def test_a_prefix_without_its_dot_is_pointed_out():
+    problems = refusal(recurrence(), {"rnn.weight_hh": X[0, 0]}, prefix="rnn")
+    assert problems[-1] == "prefix needs its final dot, as in 'rnn.'"
+
+
+def test_a_highway_scale_of_one_has_two_causes():
+    (problem,) = refusal(sru(), sru_state() | {"scale_x": np.ones(1)})
+    assert "without has_skip_term has this same state, and cannot be loaded" in problem
+
+
 @pytest.mark.parametrize("prefix", ["", "encoder."])
 def test_one_error_names_every_problem(prefix):
     state = fastai_state(stacks=("layers", "layers_bwd")) | {"h0": X, "layers.2.linear.bias": X}

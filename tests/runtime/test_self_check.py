@@ -40,6 +40,15 @@ def test_a_sound_installation_passes(command):
     assert checked == set(jax_ext.__all__) - {"RGLRUCarry", "explain", "segment_ids_from_offsets"}
 
 
+def test_the_verdict_says_if_flax_cannot_be_imported(command, monkeypatch):
+    def broken():
+        raise ImportError("Run this to mend it.")
+
+    monkeypatch.setattr(ops, "CALLS", {})
+    monkeypatch.setattr(installation, "require_flax", broken)
+    assert command()[1].endswith("The layers cannot be used. Run this to mend it.\n")
+
+
 def unable_to_run(y):
     raise RuntimeError("out of luck")
 
