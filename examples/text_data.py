@@ -26,6 +26,7 @@ def read(path: Path, encoding: str | None = None) -> str:
     try:
         contents = path.read_bytes()
         codec = encoding or json.detect_encoding(contents)  # which tells only those three apart
+        "".encode(codec)  # Refuses the codecs that are not for text, such as hex.
         decoder = codecs.getincrementaldecoder(codec)()
         text = decoder.decode(contents)
     except UnicodeDecodeError as error:

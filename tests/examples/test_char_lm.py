@@ -68,11 +68,13 @@ def test_a_stray_byte_is_refused_by_its_line(tmp_path, encoding):
         (b"", [], "200 characters or more, got 0"),
         (np.random.default_rng(0).bytes(4000), [], "save it as plain text"),
         (FRENCH.encode(), ["--encoding", "klingon"], "unknown encoding"),
+        (FRENCH.encode(), ["--encoding", "hex"], "not a text encoding"),
+        (FRENCH.encode(), ["--encoding", "rot13"], "not a text encoding"),
         (FRENCH.encode(), ["--encoding", "ascii"], "not ascii text: line 1"),
         (FRENCH.encode(), ["--prompt", "Où?!"], r"the text lacks: \['!'\]"),
         (FRENCH.encode(), ["--prompt", "Ou\u0300?!"], r"the text lacks: \['!'\]$"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_input(tmp_path, contents, options, message):
     if contents is not None:
