@@ -13,7 +13,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
-from jax_ext._core.linear_map import without_zeros
+from jax_ext._core.linear_map import without_zeros, zeros
 from jax_ext._core.roles import Kind, cotangent
 from jax_ext._core.shards import ShardedPass
 from jax_ext._core.spec import Arrays, Names, Pass, Run, flat
@@ -85,11 +85,7 @@ def _transpose(cotangents: Sequence[Any], *values: Any, spec: Pass, names: Names
     operands, given = dict(zip(names, values, strict=True)), without_zeros(spec.results, cotangents)
     if not given:
         return [None] * len(names)
-    linear = {
-        name: ad.instantiate_zeros(ad.Zero(x.aval))
-        for name, x in operands.items()
-        if ad.is_undefined_primal(x)
-    }
+    linear = {name: zeros(x.aval) for name, x in operands.items() if ad.is_undefined_primal(x)}
     used = dataclasses.replace(spec, results=tuple(given))
     (gradients,) = jax.linear_transpose(lambda x: used.in_plain_jax(operands | x), linear)(given)
     return [gradients.get(name) for name in names]

@@ -91,5 +91,10 @@ def summed_over_runs(
     return results | sums
 
 
+def last_states_name(entry_count: int | None) -> str:
+    """The name, or the prefix, of a recurrence's results that become its carry."""
+    return "final_carry" if entry_count is None else "ends"
+
+
 def is_start_gradient(name: str) -> bool:
     return name.startswith("d_starts")

@@ -15,6 +15,7 @@ from jax_ext import _native
 from jax_ext._core.checks import Shape
 from jax_ext._core.roles import Kind, Role, cotangent, primal
 from jax_ext._core.spec import Arrays, Names, Run, SequencePass
+from jax_ext._core.tables import last_states_name
 from jax_ext._scan.cell import FIRST_STATES, Cell
 from jax_ext._scan.layout import Layout, Port, Stream
 from jax_ext._scan.program import TICKS, Program
@@ -63,7 +64,7 @@ class CellSpec(SequencePass):
         sizes = steps, math.prod(step_shape)
         interval = analysis.interval(*(None if jax.export.is_symbolic_dim(n) else n for n in sizes))
         dtype = np.dtype(analysis.state_dtype)
-        last = "final_carry" if fields["entry_count"] is None else "ends"
+        last = last_states_name(fields["entry_count"])
         results = names_of(cell.outputs, "output") + names_of(cell.states, last)
         own: dict[str, Any] = {"interval": interval, "state_dtype": dtype, "results": results}
         return cls(cell=cell, program=cell.forward, **own, **fields)
@@ -78,8 +79,12 @@ class CellSpec(SequencePass):
 
     @property
     def last_states(self) -> str:
-        """The prefix of the results that become the carry."""
-        return "final_carry" if self.entry_count is None else "ends"
+        return last_states_name(self.entry_count)
+
+    def constants_of(self, program: Program) -> Arrays:
+        """As operands of this pass, which has the axes that `vmap` added."""
+        constants = program.constant_arrays().items()
+        return {name: jnp.expand_dims(x, self.mapped_axes) for name, x in constants}
 
     def analysis(self, program: Program, *, backward: bool) -> _native.Analysis:
         has_flags = self.rows is not None
@@ -168,8 +173,7 @@ class CellSpec(SequencePass):
             return {}
         read = {x.name for x in program.inputs}
         read |= {cotangent(f"{self.last_states}{number}") for number in program.adjoints}
-        constants = program.constant_arrays().items()
-        operands = kept | {name: jnp.expand_dims(x, self.mapped_axes) for name, x in constants}
+        operands = kept | self.constants_of(program)
         operands |= {name: x for name, x in cotangents.items() if name in read}
         return run(self.running(program, results, backward=True), operands)
 

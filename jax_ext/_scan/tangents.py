@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.interpreters import ad
 
+from jax_ext._core import linear_map
 from jax_ext._core.roles import Kind, cotangent
 from jax_ext._core.spec import Arrays, Names, Pairing, Run
 from jax_ext._scan.cell import Cell, Indices
@@ -179,7 +179,7 @@ def _value(values: _Values, twin: _Twin) -> Array:
     if twin in values:
         return values[twin]
     aval = twin.port.layout.var.aval
-    return ad.instantiate_zeros(ad.Zero(aval.update(weak_type=False)))
+    return linear_map.zeros(aval.update(weak_type=False))
 
 
 _derived_cells: weakref.WeakKeyDictionary[Cell, dict[Any, _Derived]] = weakref.WeakKeyDictionary()
@@ -242,8 +242,7 @@ def _run(
             renamed[new] = given[old]
         elif old in operands and spec.role(old).kind is not Kind.ROWS:
             renamed[new] = jnp.zeros_like(operands[old])
-    constants = cell.forward.constant_arrays().items()
-    renamed |= {name: jnp.expand_dims(x, spec.mapped_axes) for name, x in constants}
+    renamed |= spec.constants_of(cell.forward)
 
     results = run(spec.for_cell(cell, renamed, shape), renamed)
     made = names("output", cell.outputs, derived.outputs)

@@ -13,6 +13,7 @@ from jax_ext._core import derivative
 from jax_ext._core.checks import Implementation
 from jax_ext._core.dtypes import data_dtype, state_dtype
 from jax_ext._core.spec import Arrays
+from jax_ext._core.tables import last_states_name
 from jax_ext._selective.passes import SelectivePass
 from jax_ext._selective.spec import BY_CHANNEL, COUPLINGS, STREAMS
 from jax_ext._sequence.carries import Carries
@@ -47,7 +48,7 @@ def run(
         data_dtype=state if has_weak else data,
         state_dtype=state,
         entry_count=sequences.num_segments,
-        results=("output", "final_carry" if sequences.num_segments is None else "ends"),
+        results=("output", last_states_name(sequences.num_segments)),
         implementation=implementation,
     )
 
