@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 
 import jax_ext
 from problems import EVERYTHING, problem
@@ -47,9 +46,11 @@ def test_a_long_row_has_the_bits_of_short_ones_in_turn(name, reverse):
     scan = functools.partial(jax_ext.scan, leaky, reverse=reverse, implementation="kernel")
     xs = normal(STEPS, 2, 35), HOLDS[name]
     init = normal(2, 35), jnp.zeros((2, 35), "int32")
-    pieces = jax.tree.map(lambda x: x.reshape(-1, SHORT, 2, 35), xs)
-    carry, ys = lax.scan(scan, init, pieces, reverse=reverse)
-    jax.tree.map(np.testing.assert_array_equal, scan(init, xs), (carry, ys.reshape(STEPS, 2, 35)))
+    carry, ys = init, np.empty((STEPS, 2, 35), np.float32)
+    for start in sorted(range(0, STEPS, SHORT), reverse=reverse):
+        piece = slice(start, start + SHORT)
+        carry, ys[piece] = scan(carry, tuple(x[piece] for x in xs))
+    jax.tree.map(np.testing.assert_array_equal, scan(init, xs), (carry, ys))
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf])

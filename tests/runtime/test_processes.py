@@ -247,7 +247,9 @@ def test_the_first_call_can_be_captured_in_a_graph(tmp_path):
 
         def step(carry, x):
             def loss(u):
-                new, y = jax_ext.indrnn(x, u, initial_carry=carry, return_carry=True)
+                new, y = jax_ext.indrnn(
+                    x, u, initial_carry=carry, return_carry=True, implementation="kernel"
+                )
                 return y.sum(), new
             d_u, carry = jax.grad(loss, has_aux=True)(jnp.full(2, 0.5))
             return carry, d_u

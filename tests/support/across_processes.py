@@ -1,5 +1,6 @@
 """One of two processes that run sharded calls together: `RANK ADDRESS SUBJECT...`."""
 
+import faulthandler
 import sys
 
 import jax
@@ -30,6 +31,8 @@ def check(subject, cut):
 
 
 if __name__ == "__main__":
+    # A rank whose peer has failed would wait for ever.
+    faulthandler.dump_traceback_later(240, exit=True)
     rank, address, *names = sys.argv[1:]
     jax.distributed.initialize(address, 2, int(rank), [0], coordinator_bind_address=address)
     for subject in map(Subject, names):

@@ -43,13 +43,22 @@ def in_plain_jax(subject, arrays, names=None):
     return jax.jit(with_tangents(Subject(subject.name, "xla"), names))(arrays)
 
 
-@pytest.mark.sanitize
 def test_jvp_runs_on_the_kernels(subject):
     arrays = subject.draw(b=3, t=70, d=5)
     compiled = jax.jit(with_tangents(subject)).lower(arrays).compile()
     assert {name for name, _ in our_calls(compiled)} == {"forward"}
     assert has_loop(compiled) == subject.has_plain_tangents
     assert_trees_close(compiled(arrays), in_plain_jax(subject, arrays))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("name", ["tanh", "sru", "rg_lru", "tanh_entries", "causal"])
+def test_tangents_match_a_cpus(name):
+    subject = Subject(name)
+    arrays = subject.draw(b=3, t=70, d=5)
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = in_plain_jax(subject, arrays)
+    assert_trees_close(jax.jit(with_tangents(subject))(arrays), expected)
 
 
 def test_each_operand_may_move_alone(subject):
