@@ -100,9 +100,12 @@ class ScanCase(Case):
             operands = jnp.exp(lax.complex(-0.001 - 0.1 * decay, 2 * jnp.pi * turn)), data()
         elif self.op.startswith("indrnn"):
             u, bias = (jax.random.uniform(next(keys), (channels,)) for _ in range(2))
-            # These channels have two stable states, and weak inputs leave them in one.
-            remembers = self.has("never_forgets")
-            operands = (data() / 100, u + 2, bias / 100) if remembers else (data(), u, bias - 0.5)
+            x = data()
+            operands = (x, u, bias - 0.5)
+            if self.has("never_forgets"):
+                # The first step picks one of two stable states, and weak inputs leave it there.
+                # Started between them, a channel's gradient would be all rounding.
+                operands = ((x / 100).at[:, 0].set(jnp.sign(x[:, 0])), u + 2, bias / 100)
         else:
             gate, values = jax.nn.sigmoid(data()), data()
             operands = (gate, values) if self.op == "linear_scan" else (values, gate)
