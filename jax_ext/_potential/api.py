@@ -58,7 +58,7 @@ def gmm_potential(
     if weight.ndim != 2 or weight.shape[0] != channels:
         raise ValueError(
             f"weight must have shape [C, K] for the {channels} channels on axis {channel_axis} of "
-            f"x, got {weight.shape}"
+            f"x, got {weight.shape}. channel_axis says which axis of x has the channels"
         )
     components = weight.shape[1]
     if not (isinstance(components, int) and 1 <= components <= MAX_COMPONENTS):
