@@ -44,17 +44,17 @@ struct Results<'a, S> {
 
 /// What a slice's states share, for each of its valid steps. A reading is `Σ c·h`.
 #[derive(Clone, Copy)]
-struct Sums<S> {
-    reading: Block<S>,
-    d_reading: Block<S>,
-    d_drive: Block<S>,
+struct Sums<S, const L: usize> {
+    reading: Block<S, L>,
+    d_reading: Block<S, L>,
+    d_drive: Block<S, L>,
     /// Δ's gradient through the decays, over ln 2.
-    d_decay: Block<S>,
+    d_decay: Block<S, L>,
     /// z's gradient, over the output before its gate.
-    d_gate: Block<S>,
+    d_gate: Block<S, L>,
 }
 
-pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+pub fn run<S: Real, const L: usize>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let (scan, scratch) = (&call.scan, cast_slice_mut::<_, S>(call.scratch.memory));
     let (tables, written) = tables::split(call.tables);
     if let Some(strips) = strips_of(scan, threads) {
@@ -78,7 +78,7 @@ pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
             |(), strip, results| {
                 vectorised(
                     #[inline(always)]
-                    |isa| run_strip(operands, &strip, results, isa),
+                    |isa| run_strip::<S, L>(operands, &strip, results, isa),
                 );
             },
         );
@@ -92,9 +92,14 @@ pub fn run<S: Real>(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
 }
 
 #[inline(always)]
-fn run_strip<S: Real>(given: Operands<'_>, strip: &Strip, mut results: Results<'_, S>, isa: Isa) {
+fn run_strip<S: Real, const L: usize>(
+    given: Operands<'_>,
+    strip: &Strip,
+    mut results: Results<'_, S>,
+    isa: Isa,
+) {
     let scan = given.scan;
-    let mut slices = Slices::<S>::new(scan, given.tables, strip);
+    let mut slices = Slices::<S, L>::new(scan, given.tables, strip);
     let d_ends = slices.by_state(given.tables.and_then(|tables| tables.d_ends[0].as_ref()));
     let mut tables = Cotangents { d_ends, d_starts: results.d_starts.take() };
     let (count, width) = (scan.states(), slices.width);
@@ -103,7 +108,7 @@ fn run_strip<S: Real>(given: Operands<'_>, strip: &Strip, mut results: Results<'
         (slices.by_state(Some(given.saved)), slices.by_state(scan.initial_carry.as_ref()));
     let mut adjoints = slices.states_in(given.d_final_carry);
     // Of `a`'s states, then of `d` and `delta_bias`.
-    let mut totals = vec![zeros::<f64>(); count + 2];
+    let mut totals = vec![zeros::<f64, L>(); count + 2];
     let blank = zeros();
     let mut sums =
         [Sums { reading: blank, d_reading: blank, d_drive: blank, d_decay: blank, d_gate: blank };
@@ -148,21 +153,21 @@ impl<S: Real> Results<'_, S> {
 }
 
 #[inline(always)]
-fn prepare<S: Real>(
-    slices: &Slices<'_, S>,
+fn prepare<S: Real, const L: usize>(
+    slices: &Slices<'_, S, L>,
     d_output: Option<&Reader<'_>>,
-    sums: &mut [Sums<S>],
+    sums: &mut [Sums<S, L>],
     isa: Isa,
 ) {
     for (step, sums) in slices.steps.iter().zip(sums) {
-        let d_y = read::<S>(d_output, step.index, slices.width);
+        let d_y = read::<S, L>(d_output, step.index, slices.width);
         if let Some(reader) = d_output {
             reader.track().prefetch_step(step.index as isize - MAX_STEPS as isize, slices.width);
         }
         (sums.reading, sums.d_drive, sums.d_decay) = (zeros(), zeros(), zeros());
         sums.d_reading = d_y;
         if slices.z.is_some() {
-            let z = read::<S>(slices.z.as_ref(), step.index, slices.width);
+            let z = read::<S, L>(slices.z.as_ref(), step.index, slices.width);
             for lane in 0..z.len() {
                 let gate = z[lane].lane_sigmoid(isa);
                 sums.d_reading[lane] = d_y[lane] * (z[lane] * gate);
@@ -174,12 +179,12 @@ fn prepare<S: Real>(
 
 /// Fills `history` with each step's decay and the state before it.
 #[inline(always)]
-fn recompute<S: Real>(
-    slices: &Slices<'_, S>,
+fn recompute<S: Real, const L: usize>(
+    slices: &Slices<'_, S, L>,
     index: usize,
-    mut state: Block<S>,
-    sums: &mut [Sums<S>],
-    history: &mut [[Block<S>; 2]],
+    mut state: Block<S, L>,
+    sums: &mut [Sums<S, L>],
+    history: &mut [[Block<S, L>; 2]],
     d_c: &mut [S],
     isa: Isa,
 ) {
@@ -199,14 +204,14 @@ fn recompute<S: Real>(
 
 /// Returns the slice's terms of `a`'s gradient.
 #[inline(always)]
-fn pull_back<S: Real>(
-    slices: &Slices<'_, S>,
-    (index, carried, history): (usize, &mut Block<S>, &[[Block<S>; 2]]),
-    sums: &mut [Sums<S>],
+fn pull_back<S: Real, const L: usize>(
+    slices: &Slices<'_, S, L>,
+    (index, carried, history): (usize, &mut Block<S, L>, &[[Block<S, L>; 2]]),
+    sums: &mut [Sums<S, L>],
     d_b: &mut [S],
     tables: &mut Cotangents<'_, '_>,
     isa: Isa,
-) -> Block<S> {
+) -> Block<S, L> {
     let (rate, count) = (&slices.rates[index], slices.rates.len());
     let (mut adjoint, mut d_a) = (*carried, zeros());
     for (turn, step) in slices.steps.iter().enumerate().rev() {
@@ -219,7 +224,7 @@ fn pull_back<S: Real>(
         sums.d_drive = by_lane(|lane| isa.mul_add(b, adjoint[lane], sums.d_drive[lane]));
         d_b[step.index * count + index] = dot(&adjoint, &step.drive, isa);
         adjoint = by_lane(|lane| adjoint[lane] * decay[lane]);
-        let d_exponent = by_lane(|lane| adjoint[lane] * before[lane]);
+        let d_exponent: Block<S, L> = by_lane(|lane| adjoint[lane] * before[lane]);
         d_a = by_lane(|lane| isa.mul_add(d_exponent[lane], step.delta[lane], d_a[lane]));
         sums.d_decay =
             by_lane(|lane| isa.mul_add(d_exponent[lane], rate[lane], sums.d_decay[lane]));
@@ -236,20 +241,23 @@ fn pull_back<S: Real>(
 
 /// Writes the steps' gradients, and returns their terms of those of `d` and `delta_bias`.
 #[inline(always)]
-fn finish<S: Real>(
-    slices: &Slices<'_, S>,
+fn finish<S: Real, const L: usize>(
+    slices: &Slices<'_, S, L>,
     softplus: bool,
-    sums: &[Sums<S>],
+    sums: &[Sums<S, L>],
     writers: &mut [Option<Writer<'_>>; 3],
     isa: Isa,
-) -> [Block<S>; 2] {
+) -> [Block<S, L>; 2] {
     let (skip, ln_2) = (&slices.skip, S::from_f64(std::f64::consts::LN_2));
-    let (mut d_skip, mut d_bias) = (zeros(), zeros::<S>());
+    let (mut d_skip, mut d_bias) = (zeros(), zeros::<S, L>());
     for (step, sums) in slices.steps.iter().zip(sums) {
         let Sums { reading, d_reading, d_drive, d_decay, d_gate } = sums;
-        let d_x = by_lane(|lane| step.delta[lane] * d_drive[lane] + skip[lane] * d_reading[lane]);
-        let d_z = by_lane(|lane| d_gate[lane] * (reading[lane] + skip[lane] * step.x[lane]));
-        let mut d_delta = by_lane(|lane| step.x[lane] * d_drive[lane] + ln_2 * d_decay[lane]);
+        let d_x: Block<S, L> =
+            by_lane(|lane| step.delta[lane] * d_drive[lane] + skip[lane] * d_reading[lane]);
+        let d_z: Block<S, L> =
+            by_lane(|lane| d_gate[lane] * (reading[lane] + skip[lane] * step.x[lane]));
+        let mut d_delta: Block<S, L> =
+            by_lane(|lane| step.x[lane] * d_drive[lane] + ln_2 * d_decay[lane]);
         if softplus {
             d_delta = by_lane(
                 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use jax_ext_core::selective::{Forward, Selective};
 
-use super::lanes::{by_lane, read, zeros};
+use super::lanes::{Block, by_lane, read, zeros};
 use super::slice::{MAX_STEPS, Slices};
 use super::strips_of;
 use crate::Threads;
@@ -20,7 +20,7 @@ struct Results<'a> {
     ends: Option<Writer<'a>>,
 }
 
-pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
+pub fn run<S: Real, const L: usize>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
     let (scan, time_axis) = (&call.scan, call.scan.frame.time_axis);
     let (tables, written) = tables::split(call.tables);
     let Some(strips) = strips_of(scan, threads) else { return };
@@ -44,26 +44,26 @@ pub fn run<S: Real>(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
         |(), strip, results| {
             vectorised(
                 #[inline(always)]
-                |isa| run_strip::<S>(scan, tables.as_ref(), &strip, results, isa),
+                |isa| run_strip::<S, L>(scan, tables.as_ref(), &strip, results, isa),
             );
         },
     );
 }
 
 #[inline(always)]
-fn run_strip<S: Real>(
+fn run_strip<S: Real, const L: usize>(
     scan: &Selective<&[u8]>,
     tables: Option<&Shared<'_>>,
     strip: &Strip,
     mut results: Results<'_>,
     isa: Isa,
 ) {
-    let mut slices = Slices::<S>::new(scan, tables, strip);
+    let mut slices = Slices::<S, L>::new(scan, tables, strip);
     let mut states = slices.states_in(scan.initial_carry.as_ref());
     let (count, width) = (states.len(), slices.width);
     for slice in 0..slices.count() {
         let all = slices.load(slice, 1, isa);
-        let mut readings = [zeros::<S>(); MAX_STEPS];
+        let mut readings = [zeros::<S, L>(); MAX_STEPS];
         for (index, (carried, rate)) in states.iter_mut().zip(&slices.rates).enumerate() {
             if let Some(saved) = results.saved.as_mut().filter(|_| slice > 0) {
                 saved.write((slice - 1) * count + index, &carried[..width]);
@@ -88,9 +88,10 @@ fn run_strip<S: Real>(
             output.clear(all);
         }
         for (step, reading) in slices.steps.iter().zip(&readings) {
-            let mut y = by_lane(|lane| isa.mul_add(slices.skip[lane], step.x[lane], reading[lane]));
+            let mut y: Block<S, L> =
+                by_lane(|lane| isa.mul_add(slices.skip[lane], step.x[lane], reading[lane]));
             if slices.z.is_some() {
-                let z = read::<S>(slices.z.as_ref(), step.index, width);
+                let z = read::<S, L>(slices.z.as_ref(), step.index, width);
                 y = by_lane(
                     #[inline(always)]
                     |lane| y[lane] * (z[lane] * z[lane].lane_sigmoid(isa)),

@@ -15,19 +15,24 @@ use jax_ext_core::selective::{BLOCK_CHANNELS, Backward, Forward, Selective};
 use crate::Threads;
 use crate::strips::Strips;
 
+/// Rows of at most so many channels get only so many lanes.
+const NARROW: usize = 8;
+
 /// Runs a selective scan.
 pub fn selective_forward(call: Forward<&[u8], &mut [u8]>, threads: &dyn Threads) {
-    match call.scan.frame.state_dtype {
-        DType::F64 => forward::run::<f64>(call, threads),
-        _ => forward::run::<f32>(call, threads),
+    match (call.scan.frame.state_dtype, call.scan.frame.channels()) {
+        (DType::F64, _) => forward::run::<f64, BLOCK_CHANNELS>(call, threads),
+        (_, ..=NARROW) => forward::run::<f32, NARROW>(call, threads),
+        _ => forward::run::<f32, BLOCK_CHANNELS>(call, threads),
     }
 }
 
 /// Runs a selective scan's backward pass.
 pub fn selective_backward(call: Backward<&[u8], &mut [u8]>, threads: &dyn Threads) {
-    match call.scan.frame.state_dtype {
-        DType::F64 => backward::run::<f64>(call, threads),
-        _ => backward::run::<f32>(call, threads),
+    match (call.scan.frame.state_dtype, call.scan.frame.channels()) {
+        (DType::F64, _) => backward::run::<f64, BLOCK_CHANNELS>(call, threads),
+        (_, ..=NARROW) => backward::run::<f32, NARROW>(call, threads),
+        _ => backward::run::<f32, BLOCK_CHANNELS>(call, threads),
     }
 }
 

@@ -18,23 +18,23 @@ pub const MAX_STEPS: usize = interval(size_of::<f32>());
 
 /// What a valid step has for every state.
 #[derive(Clone, Copy)]
-pub struct Step<S> {
+pub struct Step<S, const L: usize> {
     pub index: usize,
     pub restarts: bool,
     /// Its entries for the starts that it reads, the ends' cotangents, and the table that it writes.
     start: Option<usize>,
     pub d_end: Option<usize>,
     pub written: Option<usize>,
-    pub x: Block<S>,
+    pub x: Block<S, L>,
     /// Δ before its softplus, Δ, and Δ·x.
-    pub logit: Block<S>,
-    pub delta: Block<S>,
-    pub drive: Block<S>,
+    pub logit: Block<S, L>,
+    pub delta: Block<S, L>,
+    pub drive: Block<S, L>,
 }
 
-impl<S: Real> Step<S> {
+impl<S: Real, const L: usize> Step<S, L> {
     #[inline(always)]
-    pub fn decay(&self, rate: &Block<S>, isa: Isa) -> Block<S> {
+    pub fn decay(&self, rate: &Block<S, L>, isa: Isa) -> Block<S, L> {
         by_lane(
             #[inline(always)]
             |lane| (self.delta[lane] * rate[lane]).lane_exp2_or_infinity(isa),
@@ -42,12 +42,12 @@ impl<S: Real> Step<S> {
     }
 
     #[inline(always)]
-    pub fn advance(&self, state: &Block<S>, decay: &Block<S>, b: S, isa: Isa) -> Block<S> {
+    pub fn advance(&self, state: &Block<S, L>, decay: &Block<S, L>, b: S, isa: Isa) -> Block<S, L> {
         by_lane(|lane| isa.mul_add(decay[lane], state[lane], self.drive[lane] * b))
     }
 }
 
-pub struct Slices<'a, S> {
+pub struct Slices<'a, S, const L: usize> {
     scan: &'a Selective<&'a [u8]>,
     strip: &'a Strip,
     pub width: usize,
@@ -58,18 +58,18 @@ pub struct Slices<'a, S> {
     flags: Option<Reader<'a>>,
     marks: Option<(Marks<'a>, Mark)>,
     starts: Option<Reader<'a>>,
-    bias: Block<S>,
-    pub skip: Block<S>,
+    bias: Block<S, L>,
+    pub skip: Block<S, L>,
     /// `a` for each state, as powers of two.
-    pub rates: Vec<Block<S>>,
+    pub rates: Vec<Block<S, L>>,
     /// The valid steps of the slice that was loaded last.
-    pub steps: Vec<Step<S>>,
+    pub steps: Vec<Step<S, L>>,
     /// Their `b` and `c`, by step and then by state.
     pub b: Vec<S>,
     pub c: Vec<S>,
 }
 
-impl<'a, S: Real> Slices<'a, S> {
+impl<'a, S: Real, const L: usize> Slices<'a, S, L> {
     #[inline(always)]
     pub fn new(
         scan: &'a Selective<&'a [u8]>,
@@ -110,14 +110,14 @@ impl<'a, S: Real> Slices<'a, S> {
         array.map(|array| Reader::directed(&self.scan.frame, array, self.strip, false))
     }
 
-    pub fn states_in(&self, array: Option<&Array<&'a [u8]>>) -> Vec<Block<S>> {
+    pub fn states_in(&self, array: Option<&Array<&'a [u8]>>) -> Vec<Block<S, L>> {
         let reader = self.by_state(array);
         (0..self.scan.states()).map(|state| read(reader.as_ref(), state, self.width)).collect()
     }
 
     /// What a step that restarts has for one state.
     #[inline(always)]
-    pub fn start(&self, step: &Step<S>, state: usize) -> Block<S> {
+    pub fn start(&self, step: &Step<S, L>, state: usize) -> Block<S, L> {
         let slot = step.start.map(|entry| entry * self.rates.len() + state);
         slot.map_or(zeros(), |slot| read(self.starts.as_ref(), slot, self.width))
     }
@@ -145,9 +145,9 @@ impl<'a, S: Real> Slices<'a, S> {
                 let bytes = &reader.at(index)[..states * size_of::<S>()];
                 widen(scan.frame.state_dtype, bytes, &mut values[self.steps.len() * states..]);
             }
-            let x = read::<S>(Some(&self.x), index, self.width);
-            let given = read::<S>(Some(&self.delta), index, self.width);
-            let logit = by_lane(|lane| given[lane] + self.bias[lane]);
+            let x = read::<S, L>(Some(&self.x), index, self.width);
+            let given = read::<S, L>(Some(&self.delta), index, self.width);
+            let logit: Block<S, L> = by_lane(|lane| given[lane] + self.bias[lane]);
             let delta = match scan.softplus {
                 true => by_lane(
                     #[inline(always)]
