@@ -16,10 +16,15 @@ const LEAD: usize = 512;
 /// The cache lines that it asks for at once, where a row has so many.
 const BURST: usize = 4;
 
+/// Hardware prefetchers keep track of about so many rows.
+const FOLLOWED_BY_HARDWARE: usize = 24;
+
 #[derive(Default)]
 pub struct Prefetcher {
     /// The cache lines that a strip touches at each step.
     bursts: Vec<Burst>,
+    /// Rows whose steps share cache lines. A tile of them has few, so all are asked for at once.
+    narrow: Vec<Track>,
     lead: usize,
     /// What each pause in the arithmetic asks for.
     bursts_at_once: usize,
@@ -51,11 +56,12 @@ impl Prefetcher {
         }
         let rows =
             inputs.iter().flat_map(Source::tracks).chain(outputs.iter().flat_map(Sink::tracks));
-        let mut bursts = Vec::new();
-        // Where steps share a line, each request would repeat the last.
-        for (track, bytes) in
-            rows.filter(|(track, _)| track.step_stride.unsigned_abs() >= CACHE_LINE)
-        {
+        let (mut bursts, mut narrow) = (Vec::new(), Vec::new());
+        for (track, bytes) in rows {
+            if track.step_stride.unsigned_abs() < CACHE_LINE {
+                narrow.extend((track.step_stride != 0).then_some(track));
+                continue;
+            }
             let lines = bytes.div_ceil(CACHE_LINE);
             // Lines go the way that steps go through memory. Hardware prefetchers lose a zigzag.
             let (first, lane_stride) = match direction * track.step_stride < 0 {
@@ -71,7 +77,11 @@ impl Prefetcher {
         let stages = tapes.iter().flat_map(|tape| tape.early.iter().chain(&tape.chained));
         let pauses = stages.map(|x| if let Stage::Fused(_) = x { Fused::pauses(lanes) } else { 1 });
         let bursts_at_once = bursts.len().div_ceil(pauses.sum::<usize>().max(1));
-        Self { bursts, lead: LEAD.div_ceil(lanes), bursts_at_once, direction, ..Self::default() }
+        if narrow.len() <= FOLLOWED_BY_HARDWARE {
+            narrow.clear();
+        }
+        let lead = LEAD.div_ceil(lanes);
+        Self { bursts, narrow, lead, bursts_at_once, direction, ..Self::default() }
     }
 
     /// Turns to the steps that come after this tile.
@@ -80,6 +90,10 @@ impl Prefetcher {
         self.step = first as isize + self.direction * (self.lead + tile.len()) as isize;
         self.burst = 0;
         self.steps_left = if self.bursts.is_empty() { 0 } else { tile.len() };
+        for track in &self.narrow {
+            let turns = (0..tile.len()).step_by(CACHE_LINE / track.step_stride.unsigned_abs());
+            turns.for_each(|turn| track.prefetch(self.step + self.direction * turn as isize, 0));
+        }
     }
 
     #[inline(always)]

@@ -1,22 +1,32 @@
 //! Copies a tile whose rows are too narrow to be worth a loop each.
 
+use std::cmp::Reverse;
+
 use bytemuck::Pod;
 use ndarray::{ArrayView3, ArrayViewMut3, Axis, ShapeBuilder, Zip};
 
 /// From so many channels on, a row's own loop is faster.
 pub const LEAST_ROW: usize = 12;
 
-/// Goes along the longest axis, whichever way that lies in memory.
+/// Follows the order of memory, as far as that leaves a long inner loop. Rows that lie a power of
+/// two apart would evict each other from the cache if it went across them.
 #[inline(always)]
 pub fn copy<A: Copy, B>(
     from: ArrayView3<'_, A>,
-    mut to: ArrayViewMut3<'_, B>,
+    to: ArrayViewMut3<'_, B>,
     convert: impl Fn(A) -> B,
 ) {
-    let longest = (0..3).map(Axis).max_by_key(|&axis| to.len_of(axis)).expect("it has axes");
-    Zip::from(from.lanes(longest)).and(to.lanes_mut(longest)).for_each(|from, to| {
-        Zip::from(from).and(to).for_each(|&from, to| *to = convert(from));
+    let mut axes = [0, 1, 2];
+    axes.sort_by_key(|&axis| {
+        let distance = from.strides()[axis].abs() + to.strides()[axis].abs();
+        (to.shape()[axis].min(LEAST_ROW), Reverse(distance))
     });
+    let (from, mut to) = (from.permuted_axes(axes), to.permuted_axes(axes));
+    for (from, mut to) in from.outer_iter().zip(to.outer_iter_mut()) {
+        for (from, to) in from.outer_iter().zip(to.outer_iter_mut()) {
+            Zip::from(from).and(to).for_each(|&from, to| *to = convert(from));
+        }
+    }
 }
 
 /// The same memory, with its last axis as elements. ndarray has no such cast.
