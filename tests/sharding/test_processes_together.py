@@ -41,7 +41,7 @@ def test_two_processes_give_what_one_device_does(platform, family):
         for rank in range(2)
     ]
     try:
-        reports = [rank.communicate()[0] for rank in ranks]
+        reports = [rank.communicate(timeout=400)[0] for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()

@@ -52,7 +52,7 @@ def test_jvp_runs_on_the_kernels(subject):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("name", ["tanh", "sru", "rg_lru", "tanh_entries", "causal"])
+@pytest.mark.parametrize("name", [x for x in SUBJECTS if not Subject(x).has_plain_tangents])
 def test_tangents_match_a_cpus(name):
     subject = Subject(name)
     arrays = subject.draw(b=3, t=70, d=5)
