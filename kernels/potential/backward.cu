@@ -31,27 +31,28 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
   if (has_share) share.clear();
 
   each_tile(arguments.call, assignment, [&](const Tile& tile) {
-    tile.load(arguments.call.x, values);
-    tile.load(arguments.d_f, d_f);
-    tile.load(arguments.d_f_prime, d_f_prime);
-    __syncthreads();
-    Items items{};
-    each<kItems>([&](int item) {
-      const State scale = mixture.summary.scale;
-      const State x = tile.own(values, item) * scale, a = tile.own(d_f, item), b = tile.own(d_f_prime, item) * scale;
-      tile.own(values, item) = 0;
-      if (!mixture.exists || !tile.has(item) || mixture.summary.is_empty()) return;
-      Both both = table.at(x);
-      if (both.is_missing()) {
-        const Moments moments = mixture.moments(x);
-        both = functions_at(mixture, moments, x);
-        items.put(item, mixture.summary.shape, moments, a, b);
-      }
-      tile.own(values, item) = fma(a, both.value, b * both.slope) * scale;
-    });
-    __syncthreads();
+    tile.load({{arguments.call.x, values}, {arguments.d_f, d_f}, {arguments.d_f_prime, d_f_prime}});
+#pragma unroll 1
+    for (int first = 0; first < kItems; first += kHeldItems) {
+      Items items{};
+      each<kHeldItems>([&](int held) {
+        const int item = first + held;
+        const State scale = mixture.summary.scale;
+        const State x = tile.own(values, item) * scale, a = tile.own(d_f, item), b = tile.own(d_f_prime, item) * scale;
+        tile.own(values, item) = 0;
+        if (!mixture.exists || !tile.has(item) || mixture.summary.is_empty()) return;
+        Both both = table.at(x);
+        if (both.is_missing()) {
+          const Moments moments = mixture.moments(x);
+          both = functions_at(mixture, moments, x);
+          items.put(held, mixture.summary.shape, moments, a, b);
+        }
+        tile.own(values, item) = fma(a, both.value, b * both.slope) * scale;
+      });
+      if (has_share) share.add(items);
+    }
+    tile.exchange();
     tile.store(values, arguments.d_x);
-    if (has_share) share.add(items);
   });
   if (kHasTables && has_share) add_nodes(table, mixture, share);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/functions.cuh"
-#include "common/numeric.cuh"
+#include "common/lanes.cuh"
 
 using Data = DATA;    // x, the outputs and their gradients
 using State = STATE;  // arithmetic and parameters
@@ -16,6 +16,8 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kAcross = ACROSS;
 constexpr int kItems = ITEMS;
+constexpr int kHeldItems = HELD_ITEMS;  // those that a backward pass has in registers at once
+constexpr int kBinLanes = BIN_LANES;    // the lanes that prepare one bin
 constexpr bool kStagesComponents = STAGES_COMPONENTS;  // in shared memory
 constexpr int kMinBlocks = MIN_BLOCKS;
 constexpr bool kHasTables = HAS_TABLES;
@@ -23,22 +25,6 @@ constexpr bool kIsBackward = IS_BACKWARD;
 
 __device__ inline int warp() { return threadIdx.x / kWarpSize; }
 __device__ inline unsigned lanes_before() { return (1u << lane()) - 1; }
-
-// These combine the values of each `kLanes` neighbours. The whole warp must call them.
-template <int kLanes, class T, class Combine> __device__ T over_lanes(T value, Combine combine) {
-#pragma unroll
-  for (int apart = 1; apart < kLanes; apart *= 2) value = combine(value, __shfl_xor_sync(kAllLanes, value, apart));
-  return value;
-}
-template <int kLanes = kWarpSize, class T> __device__ T least_of_lanes(T value) {
-  return over_lanes<kLanes>(value, [](T a, T b) { return min(a, b); });
-}
-template <int kLanes = kWarpSize, class T> __device__ T most_of_lanes(T value) {
-  return over_lanes<kLanes>(value, [](T a, T b) { return max(a, b); });
-}
-template <int kLanes = kWarpSize, class T> __device__ T sum_of_lanes(T value) {
-  return over_lanes<kLanes>(value, [](T a, T b) { return a + b; });
-}
 
 struct Bin;
 struct ComponentPair;

@@ -34,7 +34,6 @@ __device__ inline Grid choose_grid(const Call& call, const Mixture& mixture) {
 extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks) fit_tables(const __grid_constant__ Call call) {
   const Assignment assignment(call, call.table_splits);
   const Mixture mixture(call, assignment.first_mixture);
-  __syncthreads();
   const Table table(call, mixture.index, choose_grid(call, mixture));
   if (assignment.split == 0 && threadIdx.x == 0) Table::stored_grid(call, mixture.index) = table.grid;
 
@@ -43,13 +42,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks) fit_tables(co
   for (int piece = first; piece < table.grid.pieces(); piece += assignment.splits * kPiecesPerBlock) {
     const Span span = table.grid.span(piece);
     const State x = span.own_node();
-    const Both both = functions_at(mixture, mixture.moments(x), x);
+    const Smoothness smoothness(mixture, span);
+    const Both both = functions_at(mixture, mixture.moments(x, [&](auto&&...) { return smoothness.pivot_at(x); }), x);
     const State value = coefficient_through(both.value), slope = coefficient_through(both.slope);
     // Far from 0, numbers may lie too far apart to hit the nodes. Evaluating must not overflow.
     const bool is_sound = span.place_of(x) == State(kBasis.nodes[own_power()]) && isfinite(64 * (fabs(value) + fabs(slope)));
-    const bool is_smooth = least_of_lanes<kNodes>(int(Smoothness(mixture, span).suits_a_polynomial() && is_sound));
-    Polynomials& coefficients = table.coefficients()[piece];
-    coefficients.value[own_power()] = is_smooth ? value : State(nan(""));
-    coefficients.slope[own_power()] = slope;
+    const bool is_smooth = least_of_lanes<kNodes>(int(smoothness.suits_a_polynomial() && is_sound));
+    table.coefficient(piece, own_power()) = is_smooth ? value : State(nan(""));
+    table.coefficient(piece, kNodes + own_power()) = slope;
   }
 }

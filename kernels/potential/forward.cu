@@ -12,8 +12,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
   const Mixture mixture(arguments.call, assignment.first_mixture);
   const Table table(arguments.call, mixture.index);
   each_tile(arguments.call, assignment, [&](const Tile& tile) {
-    tile.load(arguments.call.x, values);
-    __syncthreads();
+    tile.load({{arguments.call.x, values}});
 #pragma unroll 1
     for (int item = 0; item < kItems && mixture.exists && tile.has(item); ++item) {
       const State x = tile.own(values, item) * mixture.summary.scale;
@@ -26,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
       tile.own(values, item) = both.value;
       tile.own(slopes, item) = both.slope * mixture.summary.scale;
     }
-    __syncthreads();
+    tile.exchange();
     tile.store(values, arguments.f);
     tile.store(slopes, arguments.f_prime);
   });

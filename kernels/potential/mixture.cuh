@@ -26,7 +26,7 @@ struct Mixture {
   const Bin* bins;
   int bin_count;
 
-  // The block must synchronise before it is used.
+  // The whole block must call it.
   __device__ Mixture(const Call& call, i64 first_of_block) {
     const int slot = warp() % kAcross;
     exists = first_of_block + slot < call.mixtures;
@@ -41,6 +41,7 @@ struct Mixture {
       const int first = warp() / kAcross * kWarpSize + lane();
       for (int pair = first; pair < kPairs; pair += kThreads / kAcross) staged[slot][pair] = pairs[pair];
       pairs = staged[slot];
+      __syncthreads();
     }
   }
 
@@ -65,6 +66,11 @@ struct Mixture {
 
   // The compiler drops the sums that a caller leaves unused.
   __device__ Moments moments(State scaled_x) const {
+    return moments(scaled_x, [&](const Bin& bin, const Pivot& first) { return largest(bin, first, scaled_x); });
+  }
+
+  // `find_pivot(bin, first)` is asked for one where the bin's own does not serve.
+  template <class FindPivot> __device__ Moments moments(State scaled_x, FindPivot find_pivot) const {
     const Bin bin = bin_of(scaled_x);
     Pivot pivot = summary.shape.pivot(component(bin.pivot), scaled_x);
     Sums sums;
@@ -72,7 +78,7 @@ struct Mixture {
       pivot.shift = 0;
       sums = sums_over<true>(bin, pivot);
     } else {
-      pivot = largest(bin, pivot, scaled_x);
+      pivot = find_pivot(bin, pivot);
       sums = sums_over<false>(bin, pivot);
     }
     const State unit = summary.shape.excess_unit(), share = 1 / sums.total;
@@ -124,7 +130,7 @@ struct Mixture {
     int pair = bin.begin;
 #pragma unroll 1
     for (; kIsTame && pair + 2 * kStride <= bin.end; pair += kStride) each<kStride>([&](int i) { add(pairs[pair + i]); });
-#pragma unroll(kIsTame ? 2 : 1)
+#pragma unroll 2
     for (; pair < bin.end; ++pair) add(pairs[pair]);
     return sums;
   }

@@ -18,21 +18,21 @@ __device__ inline int piece_in(unsigned key) { return key >> kPositionBits; }
 __device__ inline int position_in(unsigned key) { return key % (1 << kPositionBits); }
 
 struct Sheet {
-  Polynomials* sums;
+  State* first;  // the lane's sum for the first piece's value
   int pieces;
 
+  __device__ State* own(unsigned piece) const { return first + piece * (2 * kNodes); }
+
   __device__ void clear() const {
-    for (int piece = threadIdx.x / kNodes; piece < pieces; piece += kStretches) {
-      sums[piece].value[own_power()] = sums[piece].slope[own_power()] = 0;
-    }
+    for (int piece = threadIdx.x / kNodes; piece < pieces; piece += kStretches) own(piece)[0] = own(piece)[kNodes] = 0;
   }
 
   // A barrier must lie between any two additions to one piece, which fixes their order. They are atomic
   // only so that the thread need not wait for a load.
   __device__ void add(int piece, const Both& both) const {
     if (piece >= pieces) return;
-    atomicAdd(&sums[piece].value[own_power()], both.value);
-    atomicAdd(&sums[piece].slope[own_power()], both.slope);
+    atomicAdd(own(piece), both.value);
+    atomicAdd(own(piece) + kNodes, both.slope);
   }
 };
 
@@ -43,10 +43,7 @@ struct SortedTile {
   Both heads[kStretches][kNodes];
 
   __device__ void load(const Arguments& arguments, const Tile& tile, const Grid& grid, State scale) {
-    tile.load(arguments.call.x, t);
-    tile.load(arguments.d_f, d_f);
-    tile.load(arguments.d_f_prime, d_f_prime);
-    // With one mixture in a block, a thread works on the items that it has moved.
+    tile.load({{arguments.call.x, t}, {arguments.d_f, d_f}, {arguments.d_f_prime, d_f_prime}});
     unsigned own[kItems];
     each<kItems>([&](int item) {
       const State x = tile.own(t, item) * scale;
@@ -97,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks) sum_powers(co
   if (assignment.split >= assignment.splits) return;
 
   const State scale = arguments.call.summaries[assignment.first_mixture].scale;
-  const Sheet sheet{table.power_sums(assignment.split), table.grid.pieces()};
+  const Sheet sheet{table.power_sums(assignment.split)->value + own_power(), table.grid.pieces()};
   sheet.clear();
   each_tile(arguments.call, assignment, [&](const Tile& tile) {
     sorted.load(arguments, tile, table.grid, scale);

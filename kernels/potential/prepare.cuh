@@ -51,6 +51,12 @@ __device__ inline Summary summarise(const Parameters& given, int bins) {
   return summary;
 }
 
+template <class Body> __device__ void each_own_component(Body body) {
+#pragma unroll 4
+  for (int k = threadIdx.x % kBinLanes; k < kComponents; k += kBinLanes) body(k);
+}
+
+// The bin's lanes deal the components among them. The whole warp must call it.
 __device__ inline Bin bound(const Parameters& given, const Summary& summary, const Component* components, int index) {
   // A little more than the bin, to cover the rounding here and in the look-up.
   const State centre = (index + State(0.5)) / summary.bins_per_unit, radius = State(0.52) / summary.bins_per_unit;
@@ -62,37 +68,38 @@ __device__ inline Bin bound(const Parameters& given, const Summary& summary, con
   // The largest term is at least `floor` everywhere in the bin.
   int pivot = summary.heaviest;
   State floor = components[pivot].log_height - fall(pivot, radius);
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
+  each_own_component([&](int k) {
     const State least = components[k].log_height - fall(k, radius);
     if (least > floor) floor = least, pivot = k;
-  }
+  });
+  const State own_floor = floor;
+  floor = most_of_lanes<kBinLanes>(floor), pivot = most_of_lanes<kBinLanes>(own_floor < floor ? 0 : pivot);
 
   State runner_up = log2(State(0));
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
-    if (are_alike(summary.shape, components[k], components[pivot])) continue;
+  each_own_component([&](int k) {
+    if (are_alike(summary.shape, components[k], components[pivot])) return;
     runner_up = fmax(runner_up, components[k].log_height - fall(k, radius));
-  }
+  });
 
   // All that is left out adds up to less than half a unit in the runner-up's last place.
-  const State negligible = runner_up - kDigits - log2f(kComponents);
+  const State negligible = most_of_lanes<kBinLanes>(runner_up) - kDigits - log2f(kComponents);
   constexpr State kPivotShortfall = 4, kModerateHeight = 40;
   constexpr State kModerateGradient = 96;  // of a weight that is tiny or 0
   int begin = pivot, last = pivot;
   bool is_tame = fabs(components[pivot].log_height) <= kModerateHeight;
-#pragma unroll 4
-  for (int k = 0; k < kComponents; ++k) {
+  each_own_component([&](int k) {
     const State nearest = fall(k, -radius), at_full_weight = summary.shape.log_unit_height(components[k]) - nearest;
     const State importance = at_full_weight + sharpness(summary.shape, components[k], components[pivot]);
     if (!(importance < negligible)) begin = min(begin, k), last = max(last, k);
     is_tame &= components[k].log_height - nearest - floor <= kPivotShortfall && at_full_weight - floor <= kModerateGradient;
-  }
+  });
   using Index = unsigned short;
-  return {Index(begin / 2), Index(last / 2 + 1), Index(pivot), is_tame};
+  return {Index(least_of_lanes<kBinLanes>(begin) / 2), Index(most_of_lanes<kBinLanes>(last) / 2 + 1), Index(pivot),
+          Index(least_of_lanes<kBinLanes>(int(is_tame)))};
 }
 
-// A block for each mixture, with a thread for each bin.
+// The grid's x axis runs over mixtures, and its y axis over bins. A mixture's blocks all write the same
+// summary and components, so that none waits for another.
 extern "C" __global__ void __launch_bounds__(kThreads) prepare_mixtures(const __grid_constant__ Call call) {
   const i64 mixture = blockIdx.x;
   const Parameters given(call, mixture);
@@ -110,7 +117,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) prepare_mixtures(const __
     components[k] = summary.shape.component(mean * summary.scale, given.sigma(source) * summary.scale, log_weight);
   }
   __syncthreads();
-  for (int bin = threadIdx.x; bin < call.bins_per_mixture; bin += kThreads) {
-    call.bins[mixture * call.bins_per_mixture + bin] = bound(given, summary, components, bin);
-  }
+  const int index = (blockIdx.y * kThreads + threadIdx.x) / kBinLanes;
+  if (__all_sync(kAllLanes, index >= call.bins_per_mixture)) return;
+  const Bin bin = bound(given, summary, components, index);
+  if (index < call.bins_per_mixture && threadIdx.x % kBinLanes == 0) call.bins[mixture * call.bins_per_mixture + index] = bin;
 }

@@ -18,10 +18,10 @@ struct Element {
   State gain;
 };
 
-// What a lane has of one tile.
+// What a lane holds of a tile.
 struct Items {
-  Element elements[kItems];
-  Bin bins[kItems];  // empty for an item that was not put
+  Element elements[kHeldItems];
+  Bin bins[kHeldItems];  // empty for an item that was not put
 
   __device__ void put(int item, const Shape& shape, const Moments& moments, State a, State b) {
     const State unit = 1 / moments.total, gain = b * shape.excess_unit() * unit;
@@ -31,7 +31,7 @@ struct Items {
 
   __device__ bool is_empty() const {
     bool is_empty = true;
-    each<kItems>([&](int item) { is_empty &= bins[item].end == 0; });
+    each<kHeldItems>([&](int item) { is_empty &= bins[item].end == 0; });
     return is_empty;
   }
 };
@@ -50,7 +50,7 @@ struct StandIn {
 // A warp's list of elements. Each field has its own array, so that one load serves several elements.
 struct ElementList {
   static constexpr int kFields = sizeof(Element) / sizeof(State);
-  alignas(16) State fields[kFields][kWarpSize * kItems];
+  alignas(16) State fields[kFields][kWarpSize * kHeldItems];
 
   __device__ void put(int slot, const Element& element) {
     each<kFields>([&](int field) { fields[field][slot] = reinterpret_cast<const State*>(&element)[field]; });
@@ -95,7 +95,7 @@ class Share {
       int listed = 0;
       bool is_tame = true;
       __syncwarp();
-      each<kItems>([&](int item) {
+      each<kHeldItems>([&](int item) {
         const Bin& bin = items.bins[item];
         const bool matters = bin.begin < pair + kPairsAtOnce && bin.end > pair;
         const unsigned lanes = __ballot_sync(kAllLanes, matters);

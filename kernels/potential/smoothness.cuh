@@ -41,6 +41,9 @@ class Smoothness {
         largest_(largest()),
         pivot_(shape_.pivot(largest_, span.centre)) {}
 
+  // The largest term at the centre is about the largest all over a smooth piece.
+  __device__ Pivot pivot_at(State x) const { return shape_.pivot(largest_, x); }
+
   __device__ bool suits_a_polynomial() const {
     // How far the sum may move on the disc, once its trend is divided out, from the 1 at its centre.
     constexpr State kMostDrift = 0.7;

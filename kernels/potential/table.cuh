@@ -35,6 +35,18 @@ class Table {
   const Call& call_;
   Polynomials* room_;
 
+  struct alignas(16) Word {
+    static constexpr int kValues = 16 / sizeof(State);
+    State at[kValues];
+  };
+  static constexpr int kWords = sizeof(Polynomials) / sizeof(Word);
+
+  // Lanes read the same word of different pieces. Permuting each piece's words spreads those over the cache's banks.
+  __device__ Word& word(unsigned piece, int index) const {
+    constexpr int kPiecesPerLine = 128 / sizeof(Polynomials);
+    return reinterpret_cast<Word*>(room_)[piece * kWords + (index ^ (piece / kPiecesPerLine % kWords))];
+  }
+
  public:
   Grid grid{};
 
@@ -46,7 +58,8 @@ class Table {
   __device__ Table(const Call& call, i64 mixture, const Grid& grid)
       : call_(call), room_(call.tables + mixture * call.table_room + 1), grid(grid) {}
 
-  __device__ Polynomials* coefficients() const { return room_; }
+  // The value's, and then the slope's.
+  __device__ State& coefficient(int piece, int index) const { return word(piece, index / Word::kValues).at[index % Word::kValues]; }
   __device__ Polynomials* power_sums(int sheet) const { return room_ + (1 + sheet) * grid.pieces(); }
   __device__ int sheets_of_sums() const {
     return grid.pieces() == 0 ? 0 : min(int(call_.table_splits), int(call_.table_room - 1) / grid.pieces() - 1);
@@ -55,7 +68,8 @@ class Table {
   __device__ Both at(State x) const {
     const int piece = grid.piece_of(x);
     if (!kHasTables || piece >= grid.pieces()) return {State(nan("")), 0};
-    const Polynomials polynomials = coefficients()[piece];
+    Polynomials polynomials;
+    each<kWords>([&](int index) { reinterpret_cast<Word*>(&polynomials)[index] = word(piece, index); });
     const State t = grid.span(piece).place_of(x);
     return {evaluate(polynomials.value, t), evaluate(polynomials.slope, t)};
   }
@@ -63,7 +77,7 @@ class Table {
   // Those of the lane's node, with which it stands for the piece's elements. The whole warp must call it.
   __device__ Both cotangents_at_node(int piece) const {
     double of_value = 0, of_slope = 0;
-    const int sheets = isnan(coefficients()[piece].value[0]) ? 0 : sheets_of_sums();
+    const int sheets = isnan(coefficient(piece, 0)) ? 0 : sheets_of_sums();
 #pragma unroll 4
     for (int sheet = 0; sheet < sheets; ++sheet) {
       const Polynomials& sums = power_sums(sheet)[piece];

@@ -85,7 +85,7 @@ pub fn plan_potential_backward(
         // Without elements nothing is prepared, and the sums are already right: 0.
         if rows != 0 {
             let blocks = (mixtures * channels).div_ceil(THREADS);
-            launches.push(plan.launch("finish_gradients", blocks, &arguments)?);
+            launches.push(plan.launch("finish_gradients", [blocks, 1], &arguments)?);
         }
     }
     Ok(launches)
@@ -115,11 +115,9 @@ impl<'a> Plan<'a> {
         device: Device,
     ) -> Self {
         let (mixtures, positions) = (call.mixture_axes.count(), call.position_axes.count());
-        // A block sums into its shares as it goes, so few blocks need little room.
-        let (waves, most_bins) = (if has_shares { 1 } else { 8 }, THREADS);
+        let most_bins = THREADS;
         #[cfg(feature = "tuning")]
-        let (waves, most_bins) =
-            crate::forced_plan::<4>().map_or((waves, most_bins), |[.., waves, bins]| (waves, bins));
+        let most_bins = crate::forced_plan::<4>().map_or(most_bins, |[.., bins]| bins);
 
         let room =
             scratch.size().checked_div(mixtures).map_or(0, |all| all - call.prepared_values());
@@ -150,6 +148,14 @@ impl<'a> Plan<'a> {
         let across = wanted.max(WARPS.div_ceil(most_shares).next_power_of_two());
         let tiling = variant.tiling(across, fills_device);
 
+        // Blocks that live long need few shares, and keep their tables in the L1 cache.
+        let waves = match (has_shares, variant.has_tables) {
+            (true, _) => 1,
+            (false, true) => 2,
+            (false, false) => 8,
+        };
+        #[cfg(feature = "tuning")]
+        let waves = crate::forced_plan::<4>().map_or(waves, |[.., waves, _]| waves);
         let blocks = waves * device.multiprocessors * tiling.min_blocks;
         let splits = (blocks / mixtures.div_ceil(across).max(1))
             .max(1)
@@ -213,24 +219,26 @@ impl<'a> Plan<'a> {
             (true, true) => &["fit_tables", "sum_powers"],
         };
         let of_tables = table_kernels.iter().map(|kernel| {
-            launch(self.variant.table_program(), kernel, mixtures * self.table_splits, arguments)
+            let grid = [mixtures * self.table_splits, 1];
+            launch(self.variant.table_program(), kernel, grid, arguments)
         });
-        once(self.launch("prepare_mixtures", mixtures, arguments))
+        let bin_blocks = (self.bins * self.variant.bin_lanes()).div_ceil(THREADS).max(1);
+        once(self.launch("prepare_mixtures", [mixtures, bin_blocks], arguments))
             .chain(of_tables)
-            .chain([self.launch(&self.variant.kernel(), blocks, arguments)])
+            .chain([self.launch(&self.variant.kernel(), [blocks, 1], arguments)])
             .collect()
     }
 
-    fn launch(&self, kernel: &str, blocks: usize, arguments: &Record) -> Result<Launch, Error> {
-        launch(self.variant.program(self.tiling), kernel, blocks, arguments)
+    fn launch(&self, kernel: &str, grid: [usize; 2], arguments: &Record) -> Result<Launch, Error> {
+        launch(self.variant.program(self.tiling), kernel, grid, arguments)
     }
 }
 
 fn launch(
     program: Program,
     kernel: &str,
-    blocks: usize,
+    grid: [usize; 2],
     arguments: &Record,
 ) -> Result<Launch, Error> {
-    Launch::new(program, kernel, [blocks, 1], [THREADS, 1, 1], arguments.clone())
+    Launch::new(program, kernel, grid, [THREADS, 1, 1], arguments.clone())
 }

@@ -52,15 +52,18 @@ impl Variant {
         self.state.size() * if self.shares_sigma { 2 } else { 4 }
     }
 
+    /// The lanes that prepare one bin. Each needs components enough to repay its start.
+    pub fn bin_lanes(&self) -> usize {
+        (self.components / 16).next_power_of_two().min(8)
+    }
+
     /// With as many items as there is shared memory for, if there is work enough.
     pub fn tiling(&self, across: usize, fills_device: bool) -> Tiling {
         #[cfg(feature = "tuning")]
         if let Some([items, min_blocks, ..]) = crate::forced_plan::<4>() {
             return Tiling { across, items, min_blocks };
         }
-        // A backward pass keeps its items in registers.
-        let most_items = if self.pass == Pass::Backward { 2 } else { 4 };
-        let items = if fills_device { most_items.min(32 / self.component_bytes()) } else { 1 };
+        let items = if fills_device { 16 / self.state.size() } else { 1 };
         Tiling {
             across,
             items,
@@ -103,6 +106,8 @@ impl Variant {
             ("SHARED_SIGMA", bit(self.shares_sigma)),
             ("ACROSS", tiling.across.to_string()),
             ("ITEMS", tiling.items.to_string()),
+            ("HELD_ITEMS", tiling.items.min(2).min(32 / self.component_bytes()).to_string()),
+            ("BIN_LANES", self.bin_lanes().to_string()),
             ("STAGES_COMPONENTS", bit(staged_bytes <= STAGING_BYTES)),
             ("MIN_BLOCKS", tiling.min_blocks.to_string()),
             ("HAS_TABLES", bit(self.has_tables)),
