@@ -131,7 +131,10 @@ class CellSpec(SequencePass):
     def scratch_size(self, operands: Mapping[str, Any], output_shape: Shape) -> int:
         """Room for each row's share of the parameter gradients, or for a GPU to split time."""
         values = sums = sum(map(self.is_param_gradient, self.results))
-        data_bytes = max(x.dtype.itemsize for x in (*self.program.inputs, *self.program.outputs))
+        streams = (*self.program.inputs, *self.program.outputs)
+        data_bytes = max(x.dtype.itemsize for x in streams)
+        if self.backward:  # Its tiles are short, and each has a share in every sum.
+            data_bytes = sum(x.dtype.itemsize * x.blocks * x.interleaved for x in streams)
         analysis = self.analysis(self.program, backward=self.backward)
         if rate := analysis.scratch_rate(sums, data_bytes):
             values = jax.core.max_dim(sums, rate[0] * (output_shape[self.time_axis] // rate[1]))

@@ -6,6 +6,7 @@
 // So the results are the serial walk's, for any cell and any input.
 #pragma once
 
+#include "common/lanes.cuh"
 #include "common/tuple.cuh"
 #include "scan/ops.cuh"
 #include "scan/relay.cuh"
@@ -35,6 +36,13 @@ template <class Pass, class Carries> __device__ bool run_overlapped(Pass& pass, 
   const auto guess = [&](int chunk) -> Carries& { return seams[2 * chunk * extents.columns]; };
   const auto end = [&](int chunk) -> Carries& { return seams[(2 * chunk + 1) * extents.columns]; };
   const auto is_right = [&](int chunk) { return __all_sync(kAllLanes, !pass.column.exists || have_same_bits(state, guess(chunk))); };
+  // A right chunk's end is true, so later guesses can be checked against the ends before them, all at once.
+  const auto first_wrong_after = [&](int right) {
+    int first = extents.tiles;
+#pragma unroll 16
+    for (int chunk = extents.tiles - 1; chunk > right; --chunk) first = have_same_bits(end(chunk - 1), guess(chunk)) ? first : chunk;
+    return least_of_lanes(first);
+  };
   Baton<Carries> baton;
   baton.set_up();
 
@@ -43,7 +51,7 @@ template <class Pass, class Carries> __device__ bool run_overlapped(Pass& pass, 
   if (chunks.repairs) state = end(chunk++);
   while (true) {
     if (chunks.repairs) {
-      while (chunk < extents.tiles && is_right(chunk)) state = end(chunk++);
+      if (chunk < extents.tiles && is_right(chunk)) chunk = first_wrong_after(chunk), state = end(chunk - 1);
       if (chunk == extents.tiles) return warp() == 0;
     }
     const i64 begin = chunk * chunks.steps;

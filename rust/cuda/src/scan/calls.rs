@@ -116,21 +116,22 @@ fn plan(
         arguments = arguments.pointers("State", "shares", shares);
     }
     let (blocks, program) = (tiling.column_blocks(&work), variant.program(&work, tiling));
-    let launch = |blocks, arguments| {
-        let block = [tiling.threads_across(), tiling.warps(&work), 1];
+    let all_warps = tiling.warps(&work);
+    let launch = |blocks, warps, arguments| {
+        let block = [tiling.threads_across(), warps, 1];
         Launch::new(program.clone(), &variant.kernel(), [blocks, 1], block, arguments)
     };
     let walks = match tiling.engine {
         _ if stacks == 0 => Vec::new(),
-        Engine::Overlapped(steps) => {
+        Engine::Overlapped { chunk_steps: steps, warps } => {
             let chunks =
                 Record::new("Chunks").number("steps", steps).number("lead_in", lead_in(steps));
             let given = |repairs| {
                 arguments.clone().record("chunks", chunks.clone().number("repairs", repairs))
             };
-            vec![launch(blocks * tiles, given(0)), launch(blocks, given(1))]
+            vec![launch(blocks * tiles, warps, given(0)), launch(blocks, all_warps, given(1))]
         }
-        _ => vec![launch(blocks * tiles, arguments)],
+        _ => vec![launch(blocks * tiles, all_warps, arguments)],
     };
 
     // All ones mark a word of the board as not yet posted.

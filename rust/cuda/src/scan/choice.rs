@@ -18,8 +18,10 @@ const FULL_SLICE: usize = 64;
 const HALF_SLICE: usize = 32;
 /// A block gets through shorter rows before a split could pay for clearing the board.
 const SHORTEST_SPLIT: usize = 1025;
-/// The repair checks chunks one after another.
+/// One block checks all of a column's chunks.
 const MOST_CHUNKS: usize = 64;
+/// What a slice holds of a step and a channel, if so few chunks as fit at four warps cannot fill memory.
+const LIGHT_STEP_BYTES: usize = 12;
 /// How many times shorter than the row an overlapped block's walk must be. It may all be in vain.
 const LEAST_GAIN: usize = 6;
 /// The rows in a stack, and the most steps that they may have.
@@ -138,13 +140,22 @@ fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
 
 /// As many chunks as are resident at once, if a cell that never forgets then loses little.
 fn overlapped(work: &Workload, processors: usize, room: usize) -> Option<Tiling> {
-    let resident = ROOMY_WARPS / 4 * processors / work.warps_across(1);
-    let steps = work.steps.div_ceil(resident.clamp(1, MOST_CHUNKS)).next_multiple_of(CHUNK_STEPS);
-    if work.pass == Pass::Backward || LEAST_GAIN * (lead_in(steps) + steps) > work.steps {
+    // Light steps leave memory idle. Half the warps then walk twice the chunks, despite their lead-ins.
+    let warps = if work.channel_bytes() <= LIGHT_STEP_BYTES { 2 } else { 4 };
+    let chunks = (ROOMY_WARPS / warps * processors / work.warps_across(1)).clamp(1, MOST_CHUNKS);
+    let chunk_steps = work.steps.div_ceil(chunks).next_multiple_of(CHUNK_STEPS);
+    if work.pass == Pass::Backward || LEAST_GAIN * (lead_in(chunk_steps) + chunk_steps) > work.steps
+    {
         return None;
     }
-    let of_a_chunk = serial(work, processors, room / work.steps.div_ceil(steps));
-    Some(Tiling { engine: Engine::Overlapped(steps), ..of_a_chunk })
+    let mut tiling = serial(work, processors, room / work.steps.div_ceil(chunk_steps));
+    // Many loads of two bytes each would queue for the load-store unit.
+    let has_many_halves = work.channel_loads.iter().filter(|&&bytes| bytes == 2).count() > 2;
+    let in_pairs = tiling.steps * work.step_registers(2) + 2 * work.held_registers;
+    if has_many_halves && work.widest_access > 1 && in_pairs <= operand_registers(ROOMY_WARPS) {
+        tiling = Tiling { width: 2, resident_warps: ROOMY_WARPS, warms: true, ..tiling };
+    }
+    Some(Tiling { engine: Engine::Overlapped { chunk_steps, warps }, ..tiling })
         .filter(|tiling| tiling.fits(work))
 }
 
@@ -201,7 +212,8 @@ fn split(work: &Workload) -> Option<Tiling> {
     let registers = operand_registers(RESIDENT_WARPS);
     let width = work.narrowed(if pairs { work.widest_access.min(2) } else { 1 }, registers, true);
     // Such a slice is little but loads, so it can fill the registers, and needs no warming.
-    let only_loads = work.pass == Pass::Backward && !work.recomputes && !work.is_costly;
+    let only_loads =
+        work.pass == Pass::Backward && !work.recomputes && !work.is_costly && !work.has_tables;
     let steps = work
         .steps_within(if only_loads { registers } else { FULL_SLICE }, width)
         .min(if work.is_costly { 32 / width } else { 32 });
@@ -246,7 +258,8 @@ fn forced_tiling(work: &Workload) -> Option<Tiling> {
     let [engine, width, steps, max_warps, resident_warps, folds, warms] = crate::forced_plan()?;
     // Any other number is the length of an overlapped chunk.
     let engines = [Engine::Solo, Engine::Serial, Engine::Parallel, Engine::Split];
-    let engine = engines.get(engine).copied().unwrap_or(Engine::Overlapped(engine));
+    let overlapped = Engine::Overlapped { chunk_steps: engine, warps: max_warps };
+    let engine = engines.get(engine).copied().unwrap_or(overlapped);
     let warms = warms != 0;
     let tiling = Tiling { engine, width, steps, max_warps, resident_warps, folds, warms };
     assert!(tiling.fits(work), "the scratch is too small for {tiling:?}");
@@ -269,6 +282,7 @@ mod tests {
             slice_steps: 1..=usize::MAX,
             recomputes: false,
             is_costly: false,
+            has_tables: false,
             sequences,
             steps,
             step_stride: sequences,
@@ -318,8 +332,11 @@ mod tests {
             ..scan(sequences, steps)
         };
         let engine = |work: Workload| choose_tiling(&work, H100).engine;
-        assert_eq!(engine(walked(512, 65536)), Engine::Overlapped(2816));
-        assert_eq!(engine(walked(1, 3073)), Engine::Overlapped(CHUNK_STEPS));
+        let overlapped = |chunk_steps, warps| Engine::Overlapped { chunk_steps, warps };
+        assert_eq!(engine(walked(512, 65536)), overlapped(1536, 2));
+        assert_eq!(engine(walked(1, 3073)), overlapped(CHUNK_STEPS, 2));
+        let heavy = Workload { channel_loads: vec![4; 4], ..walked(512, 65536) };
+        assert_eq!(engine(heavy), overlapped(2816, 4));
         assert_eq!(engine(walked(512, 3000)), Engine::Serial);
         assert_eq!(engine(walked(4096, 65536)), Engine::Serial);
         assert_eq!(engine(Workload { pass: Pass::Backward, ..walked(512, 65536) }), Engine::Serial);

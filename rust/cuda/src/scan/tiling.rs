@@ -14,9 +14,10 @@ pub const CHUNK_STEPS: usize = 256;
 const LONGEST_LEAD_IN: usize = 512;
 
 /// The scratch with which a pass can split time, if it can: so many values for each row and
-/// channel, in every so many steps. It writes `sums` gradients, and its widest data has these bytes.
+/// channel, in every so many steps. It writes `sums` gradients, and may take 5% of data that has
+/// these bytes for each step and channel.
 pub fn scratch_rate(cell: &Cell, sums: usize, data_bytes: usize) -> Option<(usize, usize)> {
-    // Just under 5% of an array. Tiles of 128 steps then leave some slack for the header.
+    // Tiles of 64 or 128 steps leave some slack for the header.
     const USUAL: (usize, usize) = (6, 124);
     // A matrix takes more, or its tiles would be too long for a block.
     const LONGEST_TILE: usize = 256;
@@ -25,8 +26,8 @@ pub fn scratch_rate(cell: &Cell, sums: usize, data_bytes: usize) -> Option<(usiz
         // With some slack for the last chunk, which may be short.
         return Some((2 * carried, CHUNK_STEPS / 8 * 7));
     }
-    let (needed, usual) =
-        (cell.map_size()? + carried + sums, USUAL.0 * data_bytes / cell.real().bytes());
+    let needed = cell.map_size()? + carried + sums;
+    let usual = (USUAL.0 * data_bytes / cell.real().bytes()).min(2 * needed);
     let needs_more = carried > 1 && needed * USUAL.1 > usual * LONGEST_TILE;
     Some(if needs_more { (needed, LONGEST_TILE) } else { (usual, USUAL.1) })
 }
@@ -42,8 +43,8 @@ pub enum Engine {
     Parallel,
     /// Likewise, but every tile has a block of its own.
     Split,
-    /// As the serial one, but a block takes a chunk of so many steps, and a second launch repairs.
-    Overlapped(usize),
+    /// As the serial one, but a block of so many warps takes a chunk, and a second launch repairs.
+    Overlapped { chunk_steps: usize, warps: usize },
 }
 
 impl Engine {
@@ -53,7 +54,7 @@ impl Engine {
             Self::Serial => "Serial",
             Self::Parallel => "Parallel",
             Self::Split => "Split",
-            Self::Overlapped(_) => "Overlapped",
+            Self::Overlapped { .. } => "Overlapped",
         }
     }
 
@@ -147,7 +148,7 @@ impl Tiling {
     pub fn split_tiles(&self, work: &Workload) -> usize {
         match self.engine {
             Engine::Split => work.steps.div_ceil(self.tile_steps(work)).max(1),
-            Engine::Overlapped(chunk_steps) => work.steps.div_ceil(chunk_steps).max(1),
+            Engine::Overlapped { chunk_steps, .. } => work.steps.div_ceil(chunk_steps).max(1),
             _ => 1,
         }
     }
@@ -168,7 +169,7 @@ impl Tiling {
                 BOARD_HEADER
                     + (self.split_tiles(work) - 1) * (map_size + work.carry_size) * work.sequences
             }
-            (Engine::Overlapped(_), _) => {
+            (Engine::Overlapped { .. }, _) => {
                 2 * self.split_tiles(work) * work.carry_size * work.sequences
             }
             _ => 0,

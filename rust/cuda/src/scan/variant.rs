@@ -84,6 +84,7 @@ impl Variant<'_> {
             slice_steps: shortest..=if recomputes { shortest } else { longest },
             recomputes,
             is_costly: self.cell.cost() > CHEAP_COST * (1 + usize::from(recomputes)),
+            has_tables: self.cell.variation.has_tables,
             sequences: frame.rows() * frame.channels(),
             steps: frame.steps(),
             step_stride: frame.shape[frame.time_axis + 1..].iter().product(),

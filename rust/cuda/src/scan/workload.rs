@@ -25,6 +25,8 @@ pub struct Workload {
     pub recomputes: bool,
     /// Whether a step has special functions, which take more time and registers than its operands.
     pub is_costly: bool,
+    /// Whether some steps look up their segment's carry, on a path that is slow for a long slice.
+    pub has_tables: bool,
     /// Rows times channels.
     pub sequences: usize,
     pub steps: usize,
