@@ -14,13 +14,15 @@ mapfile -t files < <(grep -lF mark.sanitize tests/*/test_*.py)
 
 (($#)) || set -- memcheck racecheck synccheck initcheck
 for tool in "$@"; do
-  # initcheck has to see XLA's kernels too, to know what was written.
   only_ours=(--kernel-name regex='_forward$|_backward$|_summarise$|^sum_rows$|^fill$|^measure_reach$|^prepare_mixtures$|^fit_tables$|^sum_powers$|^finish_gradients$')
-  [[ $tool != initcheck ]] || only_ours=()
+  flags=$XLA_FLAGS
+  # To know what was written, initcheck has to see XLA's kernels too. It takes a copy of a large
+  # constant for unwritten, even in plain JAX, and folding makes such constants of a test's ids.
+  [[ $tool != initcheck ]] || only_ours=() flags+=" --xla_disable_hlo_passes=constant_folding"
   # XLA probes for features by making calls that fail, so API errors are left out. The sanitizer
   # itself crashes now and then if it follows child processes. synccheck's own count of our
   # barriers overflows its table, as 64 does, and then the launch fails.
-  compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \
+  XLA_FLAGS=$flags compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no "${only_ours[@]}" \
     --target-processes application-only --launch-timeout 0 --num-cuda-barriers 1024 \
     "${PYTHON:-python3}" -m pytest -q --exhaustive -m sanitize -k "not xla and (${ONLY:-test})" "${files[@]}"
 done
