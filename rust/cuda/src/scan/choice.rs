@@ -20,7 +20,7 @@ const HALF_SLICE: usize = 32;
 const SHORTEST_SPLIT: usize = 1025;
 /// One block checks all of a column's chunks.
 const MOST_CHUNKS: usize = 64;
-/// What a slice holds of a step and a channel, if so few chunks as fit at four warps cannot fill memory.
+/// The most that a slice holds for each step and channel, if the step is to count as light.
 const LIGHT_STEP_BYTES: usize = 12;
 /// How many times shorter than the row an overlapped block's walk must be. It may all be in vain.
 const LEAST_GAIN: usize = 6;
@@ -140,8 +140,9 @@ fn serial(work: &Workload, processors: usize, room: usize) -> Tiling {
 
 /// As many chunks as are resident at once, if a cell that never forgets then loses little.
 fn overlapped(work: &Workload, processors: usize, room: usize) -> Option<Tiling> {
-    // Light steps leave memory idle. Half the warps then walk twice the chunks, despite their lead-ins.
-    let warps = if work.channel_bytes() <= LIGHT_STEP_BYTES { 2 } else { 4 };
+    // Half the warps can walk twice the chunks. Their lead-ins are more to read, so memory must be idle.
+    let is_light = work.data_bytes == 2 && work.channel_bytes() <= LIGHT_STEP_BYTES;
+    let warps = if is_light { 2 } else { 4 };
     let chunks = (ROOMY_WARPS / warps * processors / work.warps_across(1)).clamp(1, MOST_CHUNKS);
     let chunk_steps = work.steps.div_ceil(chunks).next_multiple_of(CHUNK_STEPS);
     if work.pass == Pass::Backward || LEAST_GAIN * (lead_in(chunk_steps) + chunk_steps) > work.steps
@@ -333,10 +334,10 @@ mod tests {
         };
         let engine = |work: Workload| choose_tiling(&work, H100).engine;
         let overlapped = |chunk_steps, warps| Engine::Overlapped { chunk_steps, warps };
-        assert_eq!(engine(walked(512, 65536)), overlapped(1536, 2));
-        assert_eq!(engine(walked(1, 3073)), overlapped(CHUNK_STEPS, 2));
-        let heavy = Workload { channel_loads: vec![4; 4], ..walked(512, 65536) };
-        assert_eq!(engine(heavy), overlapped(2816, 4));
+        assert_eq!(engine(walked(512, 65536)), overlapped(2816, 4));
+        assert_eq!(engine(walked(1, 3073)), overlapped(CHUNK_STEPS, 4));
+        let light = Workload { data_bytes: 2, channel_loads: vec![2], ..walked(512, 65536) };
+        assert_eq!(engine(light), overlapped(1536, 2));
         assert_eq!(engine(walked(512, 3000)), Engine::Serial);
         assert_eq!(engine(walked(4096, 65536)), Engine::Serial);
         assert_eq!(engine(Workload { pass: Pass::Backward, ..walked(512, 65536) }), Engine::Serial);
