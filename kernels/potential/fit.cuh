@@ -48,7 +48,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks) fit_tables(co
     // Far from 0, numbers may lie too far apart to hit the nodes. Evaluating must not overflow.
     const bool is_sound = span.place_of(x) == State(kBasis.nodes[own_power()]) && isfinite(64 * (fabs(value) + fabs(slope)));
     const bool is_smooth = least_of_lanes<kNodes>(int(smoothness.suits_a_polynomial() && is_sound));
-    table.coefficient(piece, own_power()) = is_smooth ? value : State(nan(""));
-    table.coefficient(piece, kNodes + own_power()) = slope;
+    table.set_own_coefficients(piece, {is_smooth ? value : State(nan("")), slope});
   }
 }

@@ -18,21 +18,22 @@ __device__ inline int piece_in(unsigned key) { return key >> kPositionBits; }
 __device__ inline int position_in(unsigned key) { return key % (1 << kPositionBits); }
 
 struct Sheet {
-  State* first;  // the lane's sum for the first piece's value
+  Polynomials* sums;
   int pieces;
 
-  __device__ State* own(unsigned piece) const { return first + piece * (2 * kNodes); }
+  __device__ State& own_value(unsigned piece) const { return sums[piece].value[own_power()]; }
+  __device__ State& own_slope(unsigned piece) const { return sums[piece].slope[own_power()]; }
 
   __device__ void clear() const {
-    for (int piece = threadIdx.x / kNodes; piece < pieces; piece += kStretches) own(piece)[0] = own(piece)[kNodes] = 0;
+    for (int piece = threadIdx.x / kNodes; piece < pieces; piece += kStretches) own_value(piece) = own_slope(piece) = 0;
   }
 
   // A barrier must lie between any two additions to one piece, which fixes their order. They are atomic
   // only so that the thread need not wait for a load.
   __device__ void add(int piece, const Both& both) const {
     if (piece >= pieces) return;
-    atomicAdd(own(piece), both.value);
-    atomicAdd(own(piece) + kNodes, both.slope);
+    atomicAdd(&own_value(piece), both.value);
+    atomicAdd(&own_slope(piece), both.slope);
   }
 };
 
@@ -94,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks) sum_powers(co
   if (assignment.split >= assignment.splits) return;
 
   const State scale = arguments.call.summaries[assignment.first_mixture].scale;
-  const Sheet sheet{table.power_sums(assignment.split)->value + own_power(), table.grid.pieces()};
+  const Sheet sheet{table.power_sums(assignment.split), table.grid.pieces()};
   sheet.clear();
   each_tile(arguments.call, assignment, [&](const Tile& tile) {
     sorted.load(arguments, tile, table.grid, scale);

@@ -40,12 +40,14 @@ class Table {
     State at[kValues];
   };
   static constexpr int kWords = sizeof(Polynomials) / sizeof(Word);
+  static constexpr int kSlopesAt = sizeof(Polynomials::value) / sizeof(State);
 
   // Lanes read the same word of different pieces. Permuting each piece's words spreads those over the cache's banks.
   __device__ Word& word(unsigned piece, int index) const {
     constexpr int kPiecesPerLine = 128 / sizeof(Polynomials);
     return reinterpret_cast<Word*>(room_)[piece * kWords + (index ^ (piece / kPiecesPerLine % kWords))];
   }
+  __device__ State& coefficient(int piece, int index) const { return word(piece, index / Word::kValues).at[index % Word::kValues]; }
 
  public:
   Grid grid{};
@@ -58,8 +60,10 @@ class Table {
   __device__ Table(const Call& call, i64 mixture, const Grid& grid)
       : call_(call), room_(call.tables + mixture * call.table_room + 1), grid(grid) {}
 
-  // The value's, and then the slope's.
-  __device__ State& coefficient(int piece, int index) const { return word(piece, index / Word::kValues).at[index % Word::kValues]; }
+  __device__ void set_own_coefficients(int piece, const Both& both) const {
+    coefficient(piece, own_power()) = both.value;
+    coefficient(piece, kSlopesAt + own_power()) = both.slope;
+  }
   __device__ Polynomials* power_sums(int sheet) const { return room_ + (1 + sheet) * grid.pieces(); }
   __device__ int sheets_of_sums() const {
     return grid.pieces() == 0 ? 0 : min(int(call_.table_splits), int(call_.table_room - 1) / grid.pieces() - 1);

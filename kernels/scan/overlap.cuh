@@ -35,6 +35,7 @@ template <class Pass, class Carries> __device__ bool run_overlapped(Pass& pass, 
   Carries* const seams = static_cast<Carries*>(extents.board) + pass.column.index;
   const auto guess = [&](int chunk) -> Carries& { return seams[2 * chunk * extents.columns]; };
   const auto end = [&](int chunk) -> Carries& { return seams[(2 * chunk + 1) * extents.columns]; };
+  // Spares a cell that never forgets a search for each chunk.
   const auto is_right = [&](int chunk) { return __all_sync(kAllLanes, !pass.column.exists || have_same_bits(state, guess(chunk))); };
   // A right chunk's end is true, so later guesses can be checked against the ends before them, all at once.
   const auto first_wrong_after = [&](int right) {

@@ -94,6 +94,13 @@ impl Variant {
         Program::new(file, self.defines(tiling))
     }
 
+    /// The items that a backward pass has in registers at once. Each has a `Pivot`, and two of the
+    /// largest kind would take too many.
+    fn held_items(&self, tiling: Tiling) -> usize {
+        let has_large_pivots = self.state == DType::F64 && !self.shares_sigma;
+        tiling.items.min(if has_large_pivots { 1 } else { 2 })
+    }
+
     fn defines(&self, tiling: Tiling) -> Vec<(&'static str, String)> {
         // What tiles leave of the 48 KB that a kernel may declare.
         const STAGING_BYTES: usize = 10 << 10;
@@ -106,7 +113,7 @@ impl Variant {
             ("SHARED_SIGMA", bit(self.shares_sigma)),
             ("ACROSS", tiling.across.to_string()),
             ("ITEMS", tiling.items.to_string()),
-            ("HELD_ITEMS", tiling.items.min(2).min(32 / self.component_bytes()).to_string()),
+            ("HELD_ITEMS", self.held_items(tiling).to_string()),
             ("BIN_LANES", self.bin_lanes().to_string()),
             ("STAGES_COMPONENTS", bit(staged_bytes <= STAGING_BYTES)),
             ("MIN_BLOCKS", tiling.min_blocks.to_string()),

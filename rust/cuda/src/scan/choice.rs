@@ -149,15 +149,18 @@ fn overlapped(work: &Workload, processors: usize, room: usize) -> Option<Tiling>
     {
         return None;
     }
-    let mut tiling = serial(work, processors, room / work.steps.div_ceil(chunk_steps));
-    // Many loads of two bytes each would queue for the load-store unit.
-    let has_many_halves = work.channel_loads.iter().filter(|&&bytes| bytes == 2).count() > 2;
-    let in_pairs = tiling.steps * work.step_registers(2) + 2 * work.held_registers;
-    if has_many_halves && work.widest_access > 1 && in_pairs <= operand_registers(ROOMY_WARPS) {
-        tiling = Tiling { width: 2, resident_warps: ROOMY_WARPS, warms: true, ..tiling };
-    }
-    Some(Tiling { engine: Engine::Overlapped { chunk_steps, warps }, ..tiling })
+    let alone = serial(work, processors, room / work.steps.div_ceil(chunk_steps));
+    let walk = in_pairs(work, alone).unwrap_or(alone);
+    Some(Tiling { engine: Engine::Overlapped { chunk_steps, warps }, ..walk })
         .filter(|tiling| tiling.fits(work))
+}
+
+/// Where chunks fill the GPU, many loads of two bytes each would queue for the load-store unit.
+fn in_pairs(work: &Workload, walk: Tiling) -> Option<Tiling> {
+    let has_many_halves = work.channel_loads.iter().filter(|&&bytes| bytes == 2).count() > 2;
+    let registers = walk.steps * work.step_registers(2) + 2 * work.held_registers;
+    (has_many_halves && work.widest_access > 1 && registers <= operand_registers(ROOMY_WARPS))
+        .then_some(Tiling { width: 2, resident_warps: ROOMY_WARPS, warms: true, ..walk })
 }
 
 /// For blocks of four warps. Where three to a multiprocessor are enough, they get more registers.
