@@ -18,14 +18,14 @@ SHORT = 1500
 
 def leaky(state, x):
     """Forgets where `hold` is 0, and only counts where it is 1."""
-    (h, count), (drive, hold) = state, x
-    h = jnp.where(hold > 0, h, jnp.tanh(0.7 * h + drive))
+    (h, count), (drive, gain, hold) = state, (each.astype("float32") for each in x)
+    h = jnp.where(hold > 0, h, jnp.tanh(0.7 * h + gain * drive))
     count = jnp.where(hold > 0, count + 1, 0)
-    return (h, count), h + count.astype(h.dtype)
+    return (h, count), (h + count.astype(h.dtype)).astype(x[0].dtype)
 
 
 def holding(*stretches):
-    hold = np.zeros((STEPS, 2, 35), np.float32)
+    hold = np.zeros((STEPS, 2, 36), np.float32)
     for steps, channels in stretches:
         hold[steps, 1, channels] = 1
     return hold
@@ -42,11 +42,17 @@ HOLDS = {
 @pytest.mark.sanitize
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("name", HOLDS)
-def test_a_long_row_has_the_bits_of_short_ones_in_turn(name, reverse):
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("float32", 35), ("bfloat16", 35), ("float16", 36)]
+)
+def test_a_long_row_has_the_bits_of_short_ones_in_turn(dtype, channels, name, reverse):
+    """16-bit data has blocks of fewer warps, and an even number of its channels go in pairs."""
     scan = functools.partial(jax_ext.scan, leaky, reverse=reverse, implementation="kernel")
-    xs = normal(STEPS, 2, 35), HOLDS[name]
-    init = normal(2, 35), jnp.zeros((2, 35), "int32")
-    carry, ys = init, np.empty((STEPS, 2, 35), np.float32)
+    xs = tuple(
+        jnp.asarray(x[..., :channels], dtype) for x in (*normal(2, STEPS, 2, 36), HOLDS[name])
+    )
+    init = normal(2, channels), jnp.zeros((2, channels), "int32")
+    carry, ys = init, np.empty_like(xs[0])
     for start in sorted(range(0, STEPS, SHORT), reverse=reverse):
         piece = slice(start, start + SHORT)
         carry, ys[piece] = scan(carry, tuple(x[piece] for x in xs))
