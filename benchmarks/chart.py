@@ -13,8 +13,8 @@ from harness.case import Row
 from peers import conv_peers, scan_peers
 
 PLAIN_JAX = (*scan_peers.IN_JAX, *conv_peers.IN_JAX)
-# Arithmetic bounds the first two, the sweep has too many rows, and the last has a forward floor.
-LEFT_OUT = ("potential", "selective", "sweep", "scan_advantage")
+# Arithmetic bounds the first two, the sweep has too many rows, and the rest are forward passes.
+LEFT_OUT = ("potential", "selective", "sweep", "scan_advantage", "jvp")
 SERIES: dict[str, dict[str, Any]] = {
     "jax_ext": {"marker": "o", "color": "#0072b2", "zorder": 3},
     "best plain JAX": {"marker": "s", "color": "#999999"},

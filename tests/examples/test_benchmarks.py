@@ -116,6 +116,7 @@ def test_the_chart_shows_the_best_peer_of_each_kind():
     times = {"lax.scan": 90, "associative_scan": 40, "accelerated-scan": 11}
     peers = {name: {"both_us": time} for name, time in times.items()} | {"fla": {"skipped": ""}}
     row = {"name": "linear_scan/wide/float32", "floor_us": 10, "both_us": 12, "peers": peers}
-    (axes,) = chart.draw({"device": "a GPU", "rows": [row, {"name": "x", "failure": ""}]}).axes
+    left_out = {"name": "x", "failure": ""}, row | {"name": "jvp/linear_scan/wide/float32"}
+    (axes,) = chart.draw({"device": "a GPU", "rows": [row, *left_out]}).axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["linear_scan, wide"]
     assert [dots.get_offsets()[0, 0] for dots in axes.collections] == [1.2, 4, 1.1]
