@@ -21,6 +21,8 @@ MAX_COPIES = 64
 MIN_CALLS = 15
 # How long the wall clock watches. A CPU's calls are longer, and noisier.
 WALL_SECONDS = {"cpu": 0.3, "gpu": 0.05}
+# A GPU's loops can take seconds. A call that is longer than this is timed once.
+LONG_CALL_SECONDS = {"cpu": math.inf, "gpu": 0.15}
 
 Arguments = tuple[Any, ...]
 
@@ -67,14 +69,19 @@ def kernel_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> floa
 
 def wall_time(function: Callable[..., Any], sets: Sequence[Arguments]) -> float:
     """The median time from a call to its results, launch gaps included."""
-    rotation = _Rotation(function, sets, calls=1)
-    for _ in range(2):
-        jax.block_until_ready(rotation())
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < WALL_SECONDS[jax.default_backend()]:
+    rotation, platform = _Rotation(function, sets, calls=1), jax.default_backend()
+
+    def seconds() -> float:
         start = time.perf_counter()
         jax.block_until_ready(rotation())
-        times.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    _, warm = seconds(), seconds()
+    if warm > LONG_CALL_SECONDS[platform]:
+        return 1e6 * warm
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < WALL_SECONDS[platform]:
+        times.append(seconds())
     return 1e6 * float(np.median(times))
 
 
