@@ -91,7 +91,10 @@ def _check_shapes(operands: Arrays) -> None:
         elif name in ("d", "delta_bias"):
             checks.shape(name, operand, (channels,), "one value for each channel of x")
     if a.ndim != 2 or a.shape[0] != channels:
-        raise ValueError(f"a must have shape [D, N] for x of shape {shape}, got {a.shape}")
+        raise ValueError(
+            f"a must have shape [D, N], got {a.shape}. D is {channels}: "
+            f"x has shape {shape}, and its channels come last"
+        )
     states = a.shape[1]
     if not (isinstance(states, int) and 1 <= states <= MAX_STATES):
         raise ValueError(f"a must have 1 to {MAX_STATES} states on its last axis, got {states}")

@@ -80,6 +80,8 @@ class Sequences:
         time_axis = 0 if time_major else len(shape) - 2
         batch = shape[:time_axis] + shape[time_axis + 1 : -1]
         carries, of_rows = batch, f"the batch axes of {name}"
+        if not batch:
+            of_rows += ", which has only time and channels"
         of_carries = of_rows
         if num_segments is not None:
             num_segments = checks.size("num_segments", num_segments, least=1, most=MAX_SEGMENTS)

@@ -97,6 +97,7 @@ BAD_CALLS = [
     (ValueError, "xs has no leaves", (adds, H, None, 5), {"seq_lengths": 2}),
     (ValueError, r"xs\[1\] has shape \(5, 3\)", (adds, H, (X, X[..., 0])), {"seq_lengths": 2}),
     (ValueError, r"seq_lengths must have shape \(3,\)", (adds, H, X), {"seq_lengths": [1, 2]}),
+    (ValueError, "only time and channels", (adds, H[:, 0], X[..., 0]), {"seq_lengths": [1, 2, 3]}),
     (
         ValueError,
         "segment_ids must have shape",

@@ -81,7 +81,7 @@ REFUSED = [
     ({"x": np.ones((2, 3, 6), complex)}, TypeError, "x must have dtype"),
     ({"delta": np.ones((2, 6, 3))}, ValueError, r"delta must have shape \(2, 3, 6\)"),
     ({"z": np.ones(6)}, ValueError, "z must have shape"),
-    ({"a": np.ones((5, 6))}, ValueError, r"a must have shape \[D, N\]"),
+    ({"a": np.ones((5, 6))}, ValueError, r"a must have shape \[D, N\].*D is 6.*come last"),
     ({"a": np.ones((6, 5), complex)}, TypeError, "a must have dtype"),
     ({"a": np.ones((6, 257))}, ValueError, "1 to 256 states"),
     ({"a": np.ones((6, 0))}, ValueError, "1 to 256 states"),
