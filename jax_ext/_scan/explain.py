@@ -117,8 +117,8 @@ def _in_plain_jax(spec: CellSpec, call: Call) -> str | None:
     domain = spec.cell.domain
     steps = jax.ShapeDtypeStruct(domain.with_time(domain.shape, call.length), bool)
     operands = {TICKS: steps} | ({} if spec.rows is None else {"flags": steps})
-    on_cpu, saving = jax.default_backend() == "cpu", spec.saving(())[0]
-    if prefers_plain_jax(saving, operands, on_cpu):
+    on_cpu = jax.default_backend() == "cpu"
+    if prefers_plain_jax(dataclasses.replace(spec, backward=True), operands, on_cpu):
         return "plain JAX, which is faster for so small a call"
     if prefers_plain_jax(spec, operands, on_cpu):
         return "plain JAX without a gradient, which is faster for so small a call"

@@ -141,11 +141,12 @@ class CellSpec(SequencePass):
         return math.prod(self.result_shape("final_carry0", output_shape)) * values
 
     def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
+        has_gradient = self.backward or self.saved[0] in self.results
         if not on_one_cpu or "flags" in operands:
-            return self.has_at_most(UNROLLED_STEPS, operands)
+            # On a GPU, the gradient of two steps is already faster on the kernels.
+            return self.has_at_most(1 if has_gradient else UNROLLED_STEPS, operands)
         primals = {name: x for name, x in operands.items() if name == primal(name)}
         elements = math.prod(self.result_shape("final_carry0", self.output_shape(primals)))
-        has_gradient = self.backward or self.saved[0] in self.results
         if self.has_at_most(UNROLLED_STEPS, operands):
             return not (has_gradient and self.cell.params and elements >= _SLOW_SUM)
         if any(self.role(name).dtype == jnp.bfloat16 for name in (*operands, *self.results)):

@@ -57,6 +57,19 @@ def test_one_step_runs_in_plain_jax(name):
     assert_trees_close(jax.jit(run)(arrays), Subject(name).expected(arrays))
 
 
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_gpu_takes_the_gradient_of_two_steps_on_the_kernels(name):
+    def has_kernels(function):
+        export = jax.export.export(
+            jax.jit(function), platforms=["cuda"], disabled_checks=OUR_TARGETS
+        )
+        return "@jax_ext" in export(arrays).mlir_module()
+
+    arrays, op = unpacked(name, b=8, t=2, d=64), Subject(name, None)
+    assert not has_kernels(op)
+    assert has_kernels(with_gradients(op))
+
+
 @pytest.mark.pairwise
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("transform", TRANSFORMS)
@@ -155,3 +168,17 @@ def test_explain_shows_the_choice():
 
     assert "plain JAX" in facts(1)["Runs in"]
     assert "Runs in" not in facts(100) | facts(1, implementation="kernel")
+
+
+def test_explain_says_when_only_the_gradient_takes_the_kernels():
+    def step(h, x):
+        h = lax.tanh(u * h + x)
+        return h, h
+
+    def outputs(xs):
+        return jax_ext.scan(step, xs[0], xs)[1]
+
+    u, xs = jnp.ones((64, 64)), jnp.zeros((2, 64, 64))
+    assert not runs_kernels(outputs, xs)
+    assert runs_kernels(jax.grad(lambda xs: jnp.sin(outputs(xs)).sum()), xs)
+    assert "plain JAX without a gradient" in jax_ext.explain(step, xs[0], xs).facts["Runs in"]
