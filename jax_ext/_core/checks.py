@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import reprlib
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ def array(name: str, value: Any) -> Array:
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError, OverflowError) as error:
-        raise TypeError(f"{name} must be a numeric array, got {value!r:.80}") from error
+        raise TypeError(f"{name} must be a numeric array, got {reprlib.repr(value)}") from error
 
 
 def real_array(name: str, value: Any) -> Array:

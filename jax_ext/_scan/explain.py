@@ -47,7 +47,8 @@ def explain(
     """What `scan` would do with these arguments, which may be `jax.ShapeDtypeStruct`s.
 
     It compiles and runs nothing, and raises what `scan` would. The backward pass is described as
-    it is when every gradient is wanted.
+    it is when every gradient is wanted. It sees no transform around the call: one that is too small
+    for the kernels may still take them under `vmap` or `jvp`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -99,7 +100,7 @@ def _explained(call: Call, operands: Operands) -> Explanation:
         "Forward pass": _composition(forward),
     }
     if is_plain := _in_plain_jax(spec, call):
-        facts["Runs in"] = is_plain
+        facts["Runs in"] = f"{is_plain}. Under vmap or jvp it may take the kernels"
     cuda = f"// The forward pass\n\n{forward.cuda}"
     try:
         if (program := cell.full_backward()) is None:

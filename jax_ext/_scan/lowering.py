@@ -27,6 +27,7 @@ _DTYPES = {
     *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)),
 }
 _SUMS = ("reduce_sum", "psum_invariant")
+_INNER_LOOP = "is a loop in the step, or in a function that it calls. Unroll it with a Python `for`"
 _OUT_OF_ORDER = (
     "is in a derivative rule and needs a sum over elements, which the kernel takes last. "
     "A rule that is not linear must take only arrays of the whole state's shape"
@@ -55,7 +56,7 @@ def check_primitives(equations: Iterable[Equation], *, pulls_back: bool = False)
             check_primitives(inner, pulls_back=pulls_back)
             continue
         if equation.name in ("scan", "while"):
-            raise RefusalError("is an inner loop. Write a short one as a Python `for`", equation)
+            raise RefusalError(_INNER_LOOP, equation)
         chooses = equation.name == "argmax" and equation.inputs[0].dtype == BOOL
         if not (is_element_wise(equation) or chooses or (pulls_back and equation.name in _SUMS)):
             raise RefusalError(NOT_ELEMENT_WISE, equation)

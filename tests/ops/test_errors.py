@@ -16,6 +16,7 @@ GOOD = {"x": np.ones((2, 5, 3), np.float32), "u": np.ones(3, np.float32)}
         ("x", np.ones((5, 3), np.complex64), TypeError, "float32.*got complex64"),
         ("x", np.ones((5, 3), jax.numpy.float8_e4m3fn), TypeError, "got float8_e4m3fn"),
         ("x", "text", TypeError, "numeric array, got 'text'"),
+        ("x", (np.ones(99), np.ones(2)), TypeError, r"got \(array.*, array\(\[1., 1.\]\)\)"),
         ("x", np.ones((5, 3), ">f4"), TypeError, r"byte order.*x.astype\('float32'\)"),
         ("x", np.ma.ones((5, 3)), TypeError, r"masked array.*x.filled\(0\)"),
         ("seq_lengths", np.ma.ones(2, int), TypeError, "masked array"),
