@@ -70,7 +70,7 @@ class Pass(abc.ABC):
         """The pass without kernels: for `"xla"`, for other platforms, and for some derivatives."""
 
     def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
-        """Both passes must agree, or recomputed states might not be the forward pass's own."""
+        """Where states are recomputed, both passes must agree, or they might not be the same."""
         return False
 
     @property

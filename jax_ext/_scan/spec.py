@@ -55,6 +55,8 @@ class CellSpec(SequencePass):
     """The batch axes that the cell's domain lacks, such as those that `vmap` has added."""
     maps_channels: bool = False
     """Whether the domain is a single channel, and stands for each."""
+    is_recomputed: bool = False
+    """Whether a backward pass repeats its steps. Its results cannot tell: short rows save none."""
 
     @classmethod
     def forward_of(cls, cell: Cell, steps: int, step_shape: Shape, **fields: Any) -> Self:
@@ -141,12 +143,13 @@ class CellSpec(SequencePass):
         return math.prod(self.result_shape("final_carry0", output_shape)) * values
 
     def is_faster_in_plain_jax(self, operands: Mapping[str, Any], on_one_cpu: bool) -> bool:
-        has_gradient = self.backward or self.saved[0] in self.results
         if not on_one_cpu or "flags" in operands:
-            # On a GPU, the gradient of two steps is already faster on the kernels.
-            return self.has_at_most(1 if has_gradient else UNROLLED_STEPS, operands)
+            # Reading the states from the outputs, a backward pass is free to choose for itself.
+            recalls = self.backward and self.cell.recalled
+            return self.has_at_most(1 if recalls else UNROLLED_STEPS, operands)
         primals = {name: x for name, x in operands.items() if name == primal(name)}
         elements = math.prod(self.result_shape("final_carry0", self.output_shape(primals)))
+        has_gradient = self.backward or self.is_recomputed
         if self.has_at_most(UNROLLED_STEPS, operands):
             return not (has_gradient and self.cell.params and elements >= _SLOW_SUM)
         if any(self.role(name).dtype == jnp.bfloat16 for name in (*operands, *self.results)):
@@ -164,8 +167,8 @@ class CellSpec(SequencePass):
         needed = names_of(cell.recalled, "output") or self.saved
         unread = names_of(cell.unread_inputs, "input")
         results = tuple(dict.fromkeys(self.results + needed))
-        saving = dataclasses.replace(self, program=cell.forward).only(results)
-        return saving, tuple(name for name in operands if name not in unread) + needed
+        saving = dataclasses.replace(self, program=cell.forward, is_recomputed=not cell.recalled)
+        return saving.only(results), tuple(name for name in operands if name not in unread) + needed
 
     def pulled_back(self, kept: Arrays, cotangents: Arrays, run: Run) -> Arrays:
         program = self.cell.backward(self.results, cotangents)

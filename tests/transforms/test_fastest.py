@@ -1,6 +1,7 @@
 """`implementation=None` leaves the kernels out where plain JAX is faster, and changes no result."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,11 @@ def runs_kernels(function, *arguments):
     return bool(our_calls(jax.jit(function).lower(*arguments).compile()))
 
 
+def passes_on(platform, function, *arguments):
+    export = jax.export.export(jax.jit(function), platforms=[platform], disabled_checks=OUR_TARGETS)
+    return set(re.findall(r"@jax_ext_scan_(\w+)_v\d", export(*arguments).mlir_module()))
+
+
 def jacobian(transform, op):
     return lambda arrays: transform(lambda moved: op(arrays | moved))(floats_of(arrays))
 
@@ -57,17 +63,20 @@ def test_one_step_runs_in_plain_jax(name):
     assert_trees_close(jax.jit(run)(arrays), Subject(name).expected(arrays))
 
 
-@pytest.mark.parametrize("name", RECURRENCES)
-def test_a_gpu_takes_the_gradient_of_two_steps_on_the_kernels(name):
-    def has_kernels(function):
-        export = jax.export.export(
-            jax.jit(function), platforms=["cuda"], disabled_checks=OUR_TARGETS
-        )
-        return "@jax_ext" in export(arrays).mlir_module()
-
+@pytest.mark.parametrize("name", ["linear", "constant"])
+def test_a_gpu_recalls_two_steps_on_the_kernels(name):
     arrays, op = unpacked(name, b=8, t=2, d=64), Subject(name, None)
-    assert not has_kernels(op)
-    assert has_kernels(with_gradients(op))
+    assert not passes_on("cuda", op, arrays)
+    assert passes_on("cuda", with_gradients(op), arrays) == {"backward"}
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", ["forget", "sru", "rg_lru"])
+@pytest.mark.parametrize(("b", "t", "d"), [(64, 1, 64), (64, 2, 64), (1, 3, 4), (1, 100, 4)])
+def test_states_are_recomputed_as_they_were_computed(platform, name, b, t, d):
+    """Rows within one interval save nothing, so no result shows that a backward pass follows."""
+    run, arrays = with_gradients(Subject(name, None)), unpacked(name, b=b, t=t, d=d)
+    assert passes_on(platform, run, arrays) in (set(), {"forward", "backward"})
 
 
 @pytest.mark.pairwise
@@ -151,9 +160,7 @@ def test_sharded_time_and_symbolic_sizes_take_the_kernels():
     with jax.set_mesh(cpu_mesh("Auto", x=4)):
         assert runs_kernels(op, jax.device_put(normal(400, 1), jax.P("x")))
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 1, 1"), "float32")
-    assert (
-        "@jax_ext" in jax.export.export(jax.jit(op), disabled_checks=OUR_TARGETS)(x).mlir_module()
-    )
+    assert passes_on("cpu", op, x) == {"forward"}
 
 
 def test_a_step_is_refused_at_any_size():
